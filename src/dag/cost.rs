@@ -1,0 +1,36 @@
+//! How long a task takes, where nobody has said: rough rates of an H100.
+
+use super::model::{Op, Place, TaskId};
+use super::{Dag, Type};
+
+const BUS_BYTES_PER_US: f64 = 55e3;
+const DEVICE_BYTES_PER_US: f64 = 1.5e6;
+const SHORTEST_US: f64 = 2.0;
+const KERNEL_US: f64 = 5.0;
+const CLOSURE_US: f64 = 20.0;
+
+impl Dag {
+    /// The task's `cost_us`, or else an estimate.
+    pub(crate) fn cost_us(&self, id: TaskId) -> f64 {
+        let task = &self[id];
+        task.cost_us.unwrap_or_else(|| match &task.op {
+            Op::Join => 0.0,
+            Op::Spin(spin) => spin.us,
+            Op::Launch(_) => KERNEL_US,
+            Op::Call(_) => CLOSURE_US,
+            Op::Copy(_) | Op::Fill(..) => {
+                let regions = task.uses().into_iter().map(|used| used.region);
+                let moving = regions.map(|region| {
+                    let buffer = &self[region.buffer];
+                    let rate = if buffer.place == Place::Host { BUS_BYTES_PER_US } else { DEVICE_BYTES_PER_US };
+                    (region.len() * buffer.ty.size()) as f64 / rate
+                });
+                SHORTEST_US + moving.fold(0.0, f64::max)
+            }
+            Op::Gemm(gemm) => {
+                let flops_per_us = if matches!(self[gemm.c.buffer].ty, Type::F16 | Type::Bf16) { 600e6 } else { 50e6 };
+                KERNEL_US + 2.0 * gemm.shape.m as f64 * gemm.shape.n as f64 * gemm.shape.k as f64 / flops_per_us
+            }
+        })
+    }
+}

@@ -1,0 +1,238 @@
+//! A valid DAG's edges and costs, in the form that planning and running read.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Index;
+
+use super::model::TaskId;
+use super::{Dag, Problem, Space, Subject, hazards, limits, validate};
+use crate::error::{Error, Result};
+
+/// What [`Dag::check`] tells of a valid DAG. Times are from the tasks' costs, not measured.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The number of tasks.
+    pub tasks: usize,
+    /// The number of distinct edges, explicit and inferred.
+    pub edges: usize,
+    /// The cost of the longest path.
+    pub critical_path_us: f64,
+    /// The cost of all tasks.
+    pub total_us: f64,
+}
+
+/// For each node, a sorted list of other nodes without repeats.
+#[derive(Clone, Debug)]
+pub(crate) struct Adjacency {
+    starts: Vec<u32>,
+    nodes: Vec<TaskId>,
+}
+
+impl Adjacency {
+    /// Lists `b` under `a` for each pair `(a, b)`.
+    pub fn new(len: usize, mut pairs: Vec<(TaskId, TaskId)>) -> Self {
+        pairs.sort_unstable();
+        pairs.dedup();
+        let mut starts = vec![0; len + 1];
+        pairs.iter().for_each(|(a, _)| starts[a.index() + 1] += 1);
+        (0..len).for_each(|node| starts[node + 1] += starts[node]);
+        Self { starts, nodes: pairs.iter().map(|&(_, b)| b).collect() }
+    }
+
+    pub fn reversed(&self) -> Self {
+        Self::new(self.len(), self.pairs().map(|(a, b)| (b, a)).collect())
+    }
+
+    pub fn len(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The list of `node`, with each `transparent` node in it replaced by its own list, to any depth; sorted.
+    pub fn through(&self, node: TaskId, transparent: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
+        let (mut pending, mut found): (Vec<_>, Vec<_>) = self[node].iter().partition(|&&next| transparent(next));
+        let mut seen = std::collections::HashSet::new();
+        while let Some(next) = pending.pop() {
+            if !transparent(next) {
+                found.push(next);
+            } else if seen.insert(next) {
+                pending.extend(&self[next]);
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (TaskId, TaskId)> {
+        (0..self.len()).map(TaskId::new).flat_map(|a| self[a].iter().map(move |&b| (a, b)))
+    }
+}
+
+impl Index<TaskId> for Adjacency {
+    type Output = [TaskId];
+
+    fn index(&self, node: TaskId) -> &[TaskId] {
+        &self.nodes[self.starts[node.index()] as usize..self.starts[node.index() + 1] as usize]
+    }
+}
+
+/// The nodes are the DAG's tasks and then the hidden joins that inference added, which never show in output.
+#[derive(Clone, Debug)]
+pub(crate) struct Graph {
+    /// The number of declared tasks.
+    pub tasks: usize,
+    pub preds: Adjacency,
+    pub succs: Adjacency,
+    /// Every node, after its predecessors, and otherwise as declared.
+    pub order: Vec<TaskId>,
+    pub cost_us: Vec<f64>,
+}
+
+impl Graph {
+    /// Validates `dag` for a runtime whose own memory is `home`.
+    pub fn new(dag: &Dag, home: Space) -> Result<Self> {
+        Self::or_problems(dag, home).map_err(|problems| {
+            const SHOWN: usize = 100;
+            let mut lines: Vec<_> = problems.iter().take(SHOWN).map(|problem| problem.describe(dag)).collect();
+            lines.extend((problems.len() > SHOWN).then(|| format!("and {} more", problems.len() - SHOWN)));
+            let tasks = problems.iter().filter_map(|problem| match problem.subject {
+                Subject::Task(id) => Some(dag[id].name.clone()),
+                _ => None,
+            });
+            Error::invalid(lines.join("\n")).about(tasks.collect())
+        })
+    }
+
+    /// The same, with the problems apart, for a caller that knows where each was written.
+    pub fn or_problems(dag: &Dag, home: Space) -> Result<Self, Vec<Problem>> {
+        let tasks = dag.tasks.len();
+        let too_many = |what: &str, count: usize, limit: usize| {
+            let message = format!("it has {count} {what}, and the limit is {limit}");
+            vec![Problem { subject: Subject::Dag, field: None, message }]
+        };
+        if tasks > limits::TASKS {
+            return Err(too_many("tasks", tasks, limits::TASKS));
+        }
+        let mut problems = validate::problems(dag, home);
+        let uses = dag.task_ids().flat_map(|id| dag[id].uses().into_iter().map(move |used| (id, used)));
+        let hazards::Inferred { mut edges, joins } = hazards::infer(tasks, uses.collect());
+        edges.extend(dag.task_ids().flat_map(|id| dag[id].after.iter().map(move |&earlier| (earlier, id))));
+        if edges.len() > limits::EDGES {
+            return Err(too_many("edges", edges.len(), limits::EDGES));
+        }
+        let succs = Adjacency::new(tasks + joins, edges);
+        let mut graph = Self { tasks, preds: succs.reversed(), succs, order: Vec::new(), cost_us: Vec::new() };
+        graph.order = graph.order_by(TaskId::index);
+        if graph.order.len() < graph.len() {
+            problems.push(graph.cycle(dag));
+        }
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        graph.cost_us = dag.task_ids().map(|id| dag.cost_us(id)).chain(std::iter::repeat_n(0.0, joins)).collect();
+        Ok(graph)
+    }
+
+    /// The number of nodes, hidden ones too.
+    pub fn len(&self) -> usize {
+        self.preds.len()
+    }
+
+    pub fn is_hidden(&self, node: TaskId) -> bool {
+        node.index() >= self.tasks
+    }
+
+    /// The topological order that always takes the ready task with the least key, and hidden joins at once.
+    pub fn order_by<K: Ord>(&self, mut key: impl FnMut(TaskId) -> K) -> Vec<TaskId> {
+        let nodes = (0..self.len()).map(TaskId::new);
+        let mut entry = |node| Reverse(((!self.is_hidden(node)).then(|| key(node)), node));
+        let mut missing: Vec<_> = nodes.clone().map(|node| self.preds[node].len()).collect();
+        let mut ready: BinaryHeap<_> = nodes.filter(|node| missing[node.index()] == 0).map(&mut entry).collect();
+        let mut order = Vec::with_capacity(self.len());
+        while let Some(Reverse((_, node))) = ready.pop() {
+            order.push(node);
+            for &next in &self.succs[node] {
+                missing[next.index()] -= 1;
+                if missing[next.index()] == 0 {
+                    ready.push(entry(next));
+                }
+            }
+        }
+        order
+    }
+
+    pub fn summary(&self) -> Summary {
+        let (mut end, mut stands_for) = (vec![0.0; self.len()], vec![1usize; self.len()]);
+        let mut edges = 0usize;
+        for &node in &self.order {
+            let preds = self.preds[node].iter().map(|pred| pred.index());
+            end[node.index()] = preds.clone().map(|pred| end[pred]).fold(0.0, f64::max) + self.cost_us[node.index()];
+            let arriving = preds.fold(0usize, |sum, pred| sum.saturating_add(stands_for[pred]));
+            if self.is_hidden(node) {
+                stands_for[node.index()] = arriving;
+            } else {
+                edges = edges.saturating_add(arriving);
+            }
+        }
+        let total_us = self.cost_us.iter().fold(0.0, |sum, cost| sum + cost);
+        Summary { tasks: self.tasks, edges, critical_path_us: end.into_iter().fold(0.0, f64::max), total_us }
+    }
+
+    /// Describes one cycle among the nodes that `order` could not place.
+    fn cycle(&self, dag: &Dag) -> Problem {
+        const SHOWN: usize = 24;
+        let mut stuck = vec![true; self.len()];
+        self.order.iter().for_each(|node| stuck[node.index()] = false);
+        // Every stuck node has a stuck predecessor, so walking back must come round.
+        let (mut path, mut place) = (Vec::new(), vec![usize::MAX; self.len()]);
+        let mut next = stuck.iter().position(|&stuck| stuck).map(TaskId::new);
+        while let Some(node) = next.filter(|node| place[node.index()] == usize::MAX) {
+            place[node.index()] = path.len();
+            path.push(node);
+            next = self.preds[node].iter().copied().find(|pred| stuck[pred.index()]);
+        }
+        let round = &path[next.map_or(0, |node| place[node.index()])..];
+        let mut cycle: Vec<_> = round.iter().rev().copied().filter(|&node| !self.is_hidden(node)).collect();
+        let first = (0..cycle.len()).min_by_key(|&at| cycle[at]).unwrap_or_default();
+        cycle.rotate_left(first);
+        cycle.push(cycle[0]);
+
+        let names: Vec<_> = cycle.iter().take(SHOWN + 1).map(|&id| format!("`{}`", dag[id].name)).collect();
+        let mut message = format!("it is on a cycle: {}", names.join(" -> "));
+        if cycle.len() > names.len() {
+            message += &format!(" -> ... ({} tasks in all)", cycle.len() - 1);
+        }
+        for edge in cycle.windows(2).take(SHOWN) {
+            let reasons = dag.reasons(edge[0], edge[1]).join("; ");
+            message += &format!("\n  `{}` waits for `{}`: {reasons}", dag[edge[1]].name, dag[edge[0]].name);
+        }
+        Problem { subject: Subject::Task(cycle[0]), field: Some("after"), message }
+    }
+}
+
+impl Dag {
+    /// Why `later` must wait for `earlier`, as phrases about `later`. Empty when nothing links them directly.
+    pub(crate) fn reasons(&self, earlier: TaskId, later: TaskId) -> Vec<String> {
+        let mut reasons = Vec::from_iter(self[later].after.contains(&earlier).then(|| "listed in `after`".to_owned()));
+        let (theirs, other) = (self[earlier].uses(), &self[earlier].name);
+        for ours in self[later].uses().into_iter().filter(|_| earlier < later) {
+            for their in theirs.iter().filter(|their| their.writes() || ours.writes()) {
+                let Some(shared) = ours.region.overlap(their.region) else { continue };
+                let verb = |used: super::model::Use| match (used.reads(), used.writes()) {
+                    (true, true) => "updates",
+                    (true, false) => "reads",
+                    (false, _) => "writes",
+                };
+                reasons.push(format!(
+                    "it {} `{}`, which `{other}` {}",
+                    verb(ours),
+                    self.describe(shared),
+                    verb(*their)
+                ));
+            }
+        }
+        reasons.dedup();
+        reasons
+    }
+}

@@ -1,0 +1,14 @@
+//! Runs DAGs of GPU tasks on CUDA streams, with only the events they need, or as captured CUDA graphs.
+
+mod error;
+
+mod dag;
+
+mod plan;
+
+pub use dag::{
+    Access, Arg, Args, Array, Buffer, BufferInfo, BufferSpec, Context, ContextSpec, Dag, Dims, Element, Extent, Gemm,
+    Init, Kernel, Launch, Param, Pitch, Role, Source, Spin, Summary, Task, TaskBuilder, Type,
+};
+pub use error::{BoxError, DriverError, Error, ErrorKind, Result};
+pub use plan::{Mode, Options, Plan, Streams};

@@ -1,0 +1,94 @@
+//! A plan as data.
+
+use std::sync::Arc;
+
+use super::Options;
+use crate::dag::model::{ContextId, Place, TaskId, index_type};
+use crate::dag::{Graph, Lifetime};
+
+index_type!(StreamId, EventId, SegmentId, BlockId);
+
+/// One call to the driver. A wait binds to the latest record of its event before it in the same segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// Never of a hidden join. A declared join is launched like any task, and does nothing.
+    Launch {
+        stream: StreamId,
+        task: TaskId,
+    },
+    Record {
+        stream: StreamId,
+        event: EventId,
+    },
+    Wait {
+        stream: StreamId,
+        event: EventId,
+    },
+}
+
+impl Step {
+    pub fn stream(self) -> StreamId {
+        match self {
+            Self::Launch { stream, .. } | Self::Record { stream, .. } | Self::Wait { stream, .. } => stream,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Work {
+    /// Steps in host issue order, without the fork and the join that frame them. Every record is waited on.
+    Device {
+        /// Where the segment forks from and joins back to, and where its graph is launched.
+        head: StreamId,
+        steps: Vec<Step>,
+        captured: bool,
+    },
+    Host(TaskId),
+}
+
+/// A piece of the DAG that is issued whole, and starts once the segments in `after` have ended.
+///
+/// Device segments are issued one at a time, in any order that `after` allows, so they may share streams and events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Segment {
+    pub work: Work,
+    /// All earlier in the plan.
+    pub after: Vec<SegmentId>,
+}
+
+/// One allocation, which each slot has for itself unless it holds a constant or carried buffer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Block {
+    pub place: Place,
+    pub context: Option<ContextId>,
+    pub bytes: usize,
+}
+
+/// Where the buffers lie. It follows from the DAG's own order, so it holds in every mode.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub blocks: Vec<Block>,
+    /// For each buffer, the block that it starts at the beginning of. Only `temp` buffers share one.
+    pub block_of: Vec<BlockId>,
+    pub lifetimes: Vec<Lifetime>,
+}
+
+/// A DAG's schedule: which stream each task runs on, and the records and waits between them.
+///
+/// Planning needs no GPU, and the same input always gives the same plan.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(crate) graph: Arc<Graph>,
+    /// What was asked for, with the mode, `priorities` and `programmatic` decided.
+    pub(crate) options: Options,
+    pub(crate) segments: Vec<Segment>,
+    /// Each stream's context; `None` is the runtime's own.
+    pub(crate) streams: Vec<Option<ContextId>>,
+    /// Each event's context, which is that of every stream it is recorded on.
+    pub(crate) events: Vec<Option<ContextId>>,
+    /// For each declared task, from 0 to 5, the most urgent. All 0 when priorities are off, but for tasks' own.
+    pub(crate) priorities: Vec<u8>,
+    /// `(a, b)`: task `b` waits for task `a` of the run before. Empty with one run in flight.
+    pub(crate) carried: Vec<(TaskId, TaskId)>,
+    pub(crate) layout: Layout,
+}
