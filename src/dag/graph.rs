@@ -31,17 +31,52 @@ pub(crate) struct Adjacency {
 
 impl Adjacency {
     /// Lists `b` under `a` for each pair `(a, b)`.
-    pub fn new(len: usize, mut pairs: Vec<(TaskId, TaskId)>) -> Self {
-        pairs.sort_unstable();
-        pairs.dedup();
-        let mut starts = vec![0; len + 1];
-        pairs.iter().for_each(|(a, _)| starts[a.index() + 1] += 1);
-        (0..len).for_each(|node| starts[node + 1] += starts[node]);
-        Self { starts, nodes: pairs.iter().map(|&(_, b)| b).collect() }
+    pub fn new(len: usize, pairs: Vec<(TaskId, TaskId)>) -> Self {
+        let grouped = Self::grouped(len, || pairs.iter().copied());
+        drop(pairs);
+        Self::build(len, |node, list| list.extend(grouped.of(node)))
+    }
+
+    /// Has `fill` write each node's list, in any order and with any repeats.
+    pub fn build(len: usize, mut fill: impl FnMut(usize, &mut Vec<usize>)) -> Self {
+        let (mut starts, mut nodes, mut list) = (Vec::with_capacity(len + 1), Vec::new(), Vec::new());
+        starts.push(0);
+        for node in 0..len {
+            fill(node, &mut list);
+            list.sort_unstable();
+            list.dedup();
+            nodes.extend(list.drain(..).map(TaskId::new));
+            starts.push(nodes.len() as u32);
+        }
+        Self { starts, nodes }
+    }
+
+    /// A counting sort, which leaves each list in the order of `pairs`.
+    fn grouped<I: Iterator<Item = (TaskId, TaskId)>>(len: usize, pairs: impl Fn() -> I) -> Self {
+        let mut starts = vec![0; len + 2];
+        pairs().for_each(|(a, _)| starts[a.index() + 2] += 1);
+        (0..=len).for_each(|node| starts[node + 1] += starts[node]);
+        let mut nodes = vec![TaskId::new(0); starts[len + 1] as usize];
+        pairs().for_each(|(a, b)| {
+            nodes[starts[a.index() + 1] as usize] = b;
+            starts[a.index() + 1] += 1;
+        });
+        starts.pop();
+        Self { starts, nodes }
     }
 
     pub fn reversed(&self) -> Self {
-        Self::new(self.len(), self.pairs().map(|(a, b)| (b, a)).collect())
+        Self::grouped(self.len(), || self.pairs().map(|(a, b)| (b, a)))
+    }
+
+    /// The list of `node`, as plain indices.
+    pub fn of(&self, node: usize) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator + Clone {
+        self[TaskId::new(node)].iter().map(|other| other.index())
+    }
+
+    /// The length of all lists together.
+    pub fn edges(&self) -> usize {
+        self.nodes.len()
     }
 
     pub fn len(&self) -> usize {

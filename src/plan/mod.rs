@@ -1,7 +1,65 @@
-//! From a [`Dag`](crate::Dag) to a [`Plan`]: pure, deterministic passes.
+//! From a [`Dag`] to a [`Plan`]: pure, deterministic passes.
 
+mod ancestry;
+mod chains;
+mod checker;
+mod choices;
+mod layout;
 pub(crate) mod model;
 mod options;
+mod part;
+mod paths;
+mod pool;
+mod schedule;
+mod segments;
+mod steps;
 
+use std::sync::Arc;
+
+pub(crate) use checker::check;
 pub use model::Plan;
 pub use options::{Mode, Options, Streams};
+
+use crate::dag::{Dag, Graph, Space, carried_edges};
+use crate::error::Result;
+
+impl Plan {
+    /// Validates `dag`, as for device 0's primary context, and plans it.
+    ///
+    /// ```
+    /// use cudag::{Dag, Mode, Plan};
+    /// let mut dag = Dag::new();
+    /// let root = dag.task("root").spin(5.0).id();
+    /// dag.task("left").spin(20.0).after([root]);
+    /// dag.task("right").spin(10.0).after([root]);
+    /// let plan = Plan::new(&dag, Mode::Events)?;
+    /// plan.verify(&dag)?;
+    /// # Ok::<(), cudag::Error>(())
+    /// ```
+    pub fn new(dag: &Dag, options: impl Into<Options>) -> Result<Self> {
+        let options = options.into();
+        options.validate()?;
+        let graph = Arc::new(Graph::new(dag, Space::DEFAULT)?);
+        Self::build(dag, Arc::clone(&graph), options, &graph.cost_us)
+    }
+
+    /// Plans a valid DAG, with one cost for each node of its graph.
+    pub(crate) fn build(dag: &Dag, graph: Arc<Graph>, options: Options, costs: &[f64]) -> Result<Self> {
+        options.validate()?;
+        let options = choices::decide(dag, &graph, options, costs);
+        let limit = choices::stream_limit(dag, &options);
+        let pieces = segments::split(dag, &graph, options.mode);
+        let steps::Issued { segments, streams, events } = steps::issue(dag, &graph, costs, &pieces, &options, limit);
+        let priorities = choices::priorities(dag, &graph, &options, costs);
+        let layout = layout::arrange(dag, &graph, !options.debug);
+        let carried = if options.in_flight > 1 { carried_edges(dag, &layout.lifetimes)? } else { Vec::new() };
+        Ok(Self { graph, options, segments, streams, events, priorities, carried, layout })
+    }
+
+    /// Proves, with none of the planner's logic, that the plan enforces every edge of `dag` and shares memory safely.
+    ///
+    /// Its time grows with the square of the number of tasks, which starts to show at about 100,000.
+    pub fn verify(&self, dag: &Dag) -> Result<()> {
+        check(self, dag)
+    }
+}

@@ -1,0 +1,100 @@
+//! Lets `temp` buffers share memory where the DAG itself orders their users, so that sharing costs no concurrency.
+//!
+//! Buffers are placed in the order of their first use. Each takes the best fit among the blocks whose last tenant's
+//! users all come before all of its own.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use super::ancestry::Ancestry;
+use super::model::{Block, BlockId, Layout};
+use super::part::Local;
+use crate::dag::model::BufferDecl;
+use crate::dag::{Dag, Graph};
+
+pub(super) fn arrange(dag: &Dag, graph: &Graph, share: bool) -> Layout {
+    let mut host: Vec<_> = (0..dag.buffers.len()).collect();
+    if share && dag.buffers.iter().filter(|buffer| may_share(buffer)).nth(1).is_some() {
+        find_hosts(dag, graph, &mut host);
+    }
+    let (mut blocks, mut block_at) = (Vec::new(), vec![None; host.len()]);
+    let place = |(buffer, host): (&BufferDecl, usize)| {
+        let block: BlockId = *block_at[host].get_or_insert_with(|| {
+            blocks.push(Block { place: buffer.place, context: buffer.context, bytes: 0 });
+            BlockId::new(blocks.len() - 1)
+        });
+        blocks[block.index()].bytes = blocks[block.index()].bytes.max(buffer.bytes());
+        block
+    };
+    let block_of = dag.buffers.iter().zip(host).map(place).collect();
+    Layout { blocks, block_of, lifetimes: dag.lifetimes() }
+}
+
+fn may_share(buffer: &BufferDecl) -> bool {
+    buffer.temp && buffer.adopted.is_none()
+}
+
+/// A block whose last tenant has been used for the last time, in the order of the graph.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Vacancy {
+    last_use: usize,
+    /// The block's first tenant.
+    host: usize,
+    bytes: usize,
+    last_users: Vec<usize>,
+}
+
+/// Points each buffer that can move into another's block at that block's first tenant.
+fn find_hosts(dag: &Dag, graph: &Graph, host: &mut [usize]) {
+    /// Vacancies looked at over all buffers, and the fewest for any one.
+    const SEARCH: (usize, usize) = (1 << 24, 32);
+    let (ancestry, _) = Ancestry::reduce(&Local::new(graph).edges(graph, &graph.order));
+    let mut users = vec![Vec::new(); host.len()];
+    for (at, &task) in graph.order.iter().enumerate().filter(|(_, task)| !graph.is_hidden(**task)) {
+        let regions = dag[task].uses().into_iter().map(|used| used.region);
+        for region in regions.filter(|region| region.len() > 0 && may_share(&dag[region.buffer])) {
+            let users = &mut users[region.buffer.index()];
+            users.extend((users.last() != Some(&at)).then_some(at));
+        }
+    }
+    let mut buffers: Vec<_> = (0..host.len()).filter(|&buffer| !users[buffer].is_empty()).collect();
+    buffers.sort_by_key(|&buffer| (users[buffer][0], Reverse(dag.buffers[buffer].bytes())));
+    let searched = (SEARCH.0 / buffers.len().max(1)).max(SEARCH.1);
+
+    let mut pools = BTreeMap::<_, (BinaryHeap<Reverse<Vacancy>>, Vec<Vacancy>)>::new();
+    for buffer in buffers {
+        let (decl, users) = (&dag.buffers[buffer], &users[buffer]);
+        let (occupied, vacant) = pools.entry((decl.place, decl.context)).or_default();
+        while occupied.peek().is_some_and(|Reverse(block)| block.last_use < users[0]) {
+            vacant.extend(occupied.pop().map(|Reverse(block)| block));
+        }
+        let first_users = outermost(users.iter().copied(), |a, b| ancestry.precedes(a, b));
+        let mut bytes = decl.bytes();
+        let mut best = None;
+        for (at, block) in vacant.iter().enumerate().rev().take(searched) {
+            let misfit = (block.bytes < bytes, block.bytes.abs_diff(bytes));
+            let ended = |&last: &usize| first_users.iter().all(|&first| ancestry.precedes(last, first));
+            if best.is_none_or(|(least, _)| misfit < least) && block.last_users.iter().all(ended) {
+                best = Some((misfit, at));
+            }
+        }
+        if let Some(block) = best.map(|(_, at)| vacant.remove(at)) {
+            (host[buffer], bytes) = (block.host, bytes.max(block.bytes));
+        }
+        let last_users = outermost(users.iter().copied().rev(), |a, b| ancestry.precedes(b, a));
+        occupied.push(Reverse(Vacancy { last_use: last_users[0], host: host[buffer], bytes, last_users }));
+    }
+}
+
+/// Leaves out nodes that an earlier one `covers`. It only has to shorten the list, so it tries the likely ones.
+fn outermost(nodes: impl Iterator<Item = usize>, covers: impl Fn(usize, usize) -> bool) -> Vec<usize> {
+    const TRIED: usize = 8;
+    let (mut kept, mut previous) = (Vec::new(), None);
+    for node in nodes {
+        if !previous.iter().chain(kept.iter().rev().take(TRIED)).any(|&other| covers(other, node)) {
+            kept.push(node);
+        }
+        previous = Some(node);
+    }
+    kept
+}

@@ -1,0 +1,155 @@
+//! Turns each segment's schedule into steps, and gives its lanes and records their streams and events.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::model::{EventId, Segment, SegmentId, Step, StreamId, Work};
+use super::part::{Local, Part};
+use super::schedule::Schedule;
+use super::segments::{Pieces, is_cut};
+use super::{Mode, Options};
+use crate::dag::model::ContextId;
+use crate::dag::{Dag, Graph};
+
+type Context = Option<ContextId>;
+
+pub(super) struct Issued {
+    pub segments: Vec<Segment>,
+    pub streams: Vec<Context>,
+    pub events: Vec<Context>,
+}
+
+pub(super) fn issue(
+    dag: &Dag,
+    graph: &Graph,
+    costs: &[f64],
+    pieces: &Pieces,
+    options: &Options,
+    limit: usize,
+) -> Issued {
+    /// A thread that records an event again must first see its last waits issued, so with threads events rest a while.
+    const RESTING_EVENTS: usize = 256;
+    let mut streams = StreamPool { limit, contexts: Vec::new(), idle: BTreeMap::new(), counts: BTreeMap::new() };
+    let resting = if options.threads > 1 { RESTING_EVENTS } else { 0 };
+    let mut events = EventPool { resting, contexts: Vec::new(), idle: BTreeMap::new() };
+    let mut local = Local::new(graph);
+    let segment = |(at, members): (usize, &Vec<_>)| {
+        let after = pieces.after.of(at).map(SegmentId::new).collect();
+        let first = (!graph.is_hidden(members[0])).then(|| &dag[members[0]]);
+        if first.is_some_and(|task| task.is_host()) {
+            return Segment { work: Work::Host(members[0]), after };
+        }
+        let (part, ancestry) = Part::new(dag, graph, costs, members, &mut local);
+        let schedule = match options.mode {
+            Mode::Serial => Schedule::serial(&part),
+            _ => Schedule::parallel(&part, ancestry, limit),
+        };
+        let (head, stream_of) = streams.lend(&part, &schedule, at, |other| pieces.ancestry.precedes(other, at));
+        let steps = write_steps(graph, &part, &schedule, &stream_of, &mut events);
+        let captured = options.mode == Mode::Graph && !first.is_some_and(|task| is_cut(task, options.mode));
+        Segment { work: Work::Device { head, steps, captured }, after }
+    };
+    let segments = pieces.members.iter().enumerate().map(segment).collect();
+    Issued { segments, streams: streams.contexts, events: events.contexts }
+}
+
+fn write_steps(
+    graph: &Graph,
+    part: &Part,
+    schedule: &Schedule,
+    streams: &[StreamId],
+    pool: &mut EventPool,
+) -> Vec<Step> {
+    let mut waiters = vec![0u32; part.len()];
+    schedule.waits.pairs().for_each(|(_, pred)| waiters[pred.index()] += 1);
+    let records = waiters.iter().filter(|&&waiters| waiters > 0).count();
+    let mut steps = Vec::with_capacity(part.len() + schedule.waits.edges() + records);
+    let mut event_of = vec![EventId::new(0); part.len()];
+    for &node in &schedule.order {
+        let (stream, task) = (streams[schedule.lane[node]], part.tasks[node]);
+        for pred in schedule.waits.of(node) {
+            steps.push(Step::Wait { stream, event: event_of[pred] });
+            waiters[pred] -= 1;
+            if waiters[pred] == 0 {
+                pool.give_back(event_of[pred]);
+            }
+        }
+        steps.extend((!graph.is_hidden(task)).then_some(Step::Launch { stream, task }));
+        if waiters[node] > 0 {
+            event_of[node] = pool.take(part.contexts[part.context[node]]);
+            steps.push(Step::Record { stream, event: event_of[node] });
+        }
+    }
+    steps
+}
+
+struct StreamPool {
+    limit: usize,
+    contexts: Vec<Context>,
+    /// Each context's streams with the segment that last had them, the most recent last.
+    idle: BTreeMap<Context, VecDeque<(StreamId, usize)>>,
+    counts: BTreeMap<Context, usize>,
+}
+
+impl StreamPool {
+    /// The segment's head, and each lane's stream.
+    fn lend(
+        &mut self,
+        part: &Part,
+        schedule: &Schedule,
+        segment: usize,
+        has_ended: impl Fn(usize) -> bool,
+    ) -> (StreamId, Vec<StreamId>) {
+        let mut stream_of = vec![None; schedule.lane.iter().max().map_or(0, |last| last + 1)];
+        let mut taken = Vec::new();
+        for &node in &schedule.order {
+            stream_of[schedule.lane[node]].get_or_insert_with(|| {
+                let stream = self.take(part.contexts[part.context[node]], &has_ended);
+                taken.push(stream);
+                stream
+            });
+        }
+        if taken.is_empty() {
+            taken.push(self.take(self.contexts.first().copied().flatten(), &has_ended));
+        }
+        // In reverse, so that the next segment meets the head first.
+        for &stream in taken.iter().rev() {
+            self.idle.entry(self.contexts[stream.index()]).or_default().push_back((stream, segment));
+        }
+        let head = taken.into_iter().min().unwrap_or(StreamId::new(0));
+        (head, stream_of.into_iter().map(|stream| stream.unwrap_or(head)).collect())
+    }
+
+    /// A stream whose work has ended; or else a new one; or else the one that was used longest ago.
+    fn take(&mut self, context: Context, has_ended: impl Fn(usize) -> bool) -> StreamId {
+        const SEARCHED: usize = 64;
+        let (idle, count) = (self.idle.entry(context).or_default(), self.counts.entry(context).or_default());
+        let recent = idle.iter().enumerate().rev().take(SEARCHED);
+        let ended = recent.filter(|(_, (_, user))| has_ended(*user)).min_by_key(|(_, (stream, _))| *stream);
+        let at = ended.map(|(at, _)| at).or((*count >= self.limit).then_some(0));
+        at.and_then(|at| idle.remove(at)).map(|(stream, _)| stream).unwrap_or_else(|| {
+            *count += 1;
+            self.contexts.push(context);
+            StreamId::new(self.contexts.len() - 1)
+        })
+    }
+}
+
+struct EventPool {
+    resting: usize,
+    contexts: Vec<Context>,
+    idle: BTreeMap<Context, VecDeque<EventId>>,
+}
+
+impl EventPool {
+    fn take(&mut self, context: Context) -> EventId {
+        let rested = self.idle.get_mut(&context).filter(|idle| idle.len() > self.resting);
+        rested.and_then(VecDeque::pop_front).unwrap_or_else(|| {
+            self.contexts.push(context);
+            EventId::new(self.contexts.len() - 1)
+        })
+    }
+
+    fn give_back(&mut self, event: EventId) {
+        self.idle.entry(self.contexts[event.index()]).or_default().push_back(event);
+    }
+}
