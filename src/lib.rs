@@ -4,6 +4,8 @@ mod error;
 
 mod dag;
 
+mod format;
+
 mod plan;
 
 pub use dag::{
@@ -11,4 +13,5 @@ pub use dag::{
     Init, Kernel, Launch, Param, Pitch, Role, Source, Spin, Summary, Task, TaskBuilder, Type,
 };
 pub use error::{BoxError, DriverError, Error, ErrorKind, Result};
+pub use format::{Format, OutputFile, Pattern};
 pub use plan::{Mode, Options, Plan, Streams};

@@ -1,0 +1,181 @@
+//! Files to and from a [`Dag`], with errors that point at the line.
+//!
+//! Reading goes bytes, [`text`], [`syntax`] (one tree for JSON and TOML), [`read`]; DOT has a path of its own. The
+//! [`keys`] tables drive both the loader and the [`schema`]. [`mistakes`] collects what is wrong and prints it.
+
+mod keys;
+mod limits;
+mod mistakes;
+mod npy;
+mod number;
+mod output;
+mod pattern;
+mod range;
+mod read;
+mod schema;
+mod syntax;
+mod text;
+mod write;
+
+use std::io::Read;
+use std::path::Path;
+
+pub use output::OutputFile;
+pub use pattern::Pattern;
+
+use crate::dag::Dag;
+use crate::error::{Error, ErrorKind, Result};
+use mistakes::Mistakes;
+
+/// The language of a graph file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// JSON, with comments and trailing commas allowed.
+    Json,
+    /// TOML, with the same keys as JSON.
+    Toml,
+    /// Graphviz DOT. It is only read, and only for its shape: each node becomes a `spin` task.
+    Dot,
+}
+
+impl Format {
+    /// The JSON Schema of graph files, for editors. It describes JSON and TOML alike.
+    pub fn schema() -> String {
+        format!("{:#}\n", schema::document())
+    }
+
+    fn of_extension(path: &Path) -> Option<Self> {
+        match extension(path).as_str() {
+            "json" | "jsonc" => Some(Self::Json),
+            "toml" => Some(Self::Toml),
+            "dot" | "gv" => Some(Self::Dot),
+            _ => None,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Json => "JSON",
+            Self::Toml => "TOML",
+            Self::Dot => "DOT",
+        }
+    }
+}
+
+impl Dag {
+    /// Reads and validates a graph file: JSON, TOML or DOT, told by its extension or else by its content.
+    ///
+    /// The error lists the mistakes together, each with its line and column. Kernel and `.npy` files are read now,
+    /// relative to the graph file. Nothing is compiled or run: see [`Dag::trust_kernels`].
+    ///
+    /// ```
+    /// let dag = cudag::Dag::open("graphs/diamond.toml")?;
+    /// assert_eq!(dag.check()?.tasks, 4);
+    /// # Ok::<(), cudag::Error>(())
+    /// ```
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = text::read_file(path, limits::FILE_BYTES).map_err(|error| error.at(path.display()))?;
+        load(bytes, &path.display().to_string(), Format::of_extension(path), folder_of(path))
+    }
+
+    /// Reads a graph from a stream such as standard input, and tells the format by the content.
+    ///
+    /// Errors call it `name`. The files that it names are relative to the current directory.
+    pub fn from_reader(reader: impl Read, name: &str) -> Result<Self> {
+        let bytes = text::read_stream(reader, 0, limits::FILE_BYTES).map_err(|error| error.at(name))?;
+        load(bytes, name, None, Path::new("."))
+    }
+
+    /// Reads a graph from text. The files that it names are relative to the current directory.
+    ///
+    /// ```
+    /// use cudag::{Dag, Format};
+    ///
+    /// let text = r#"{"tasks": [{"name": "first"}, {"name": "second", "after": "frist"}]}"#;
+    /// let error = Dag::parse(text, Format::Json).unwrap_err();
+    /// assert!(error.to_string().contains("did you mean `first`?"));
+    /// ```
+    pub fn parse(text: &str, format: Format) -> Result<Self> {
+        const NAME: &str = "<text>";
+        let bytes = text::read_stream(text.as_bytes(), text.len(), limits::FILE_BYTES);
+        load(bytes.map_err(|error| error.at(NAME))?, NAME, Some(format), Path::new("."))
+    }
+
+    /// Writes a valid DAG as JSON or TOML, by the extension of `path`, whole or not at all.
+    ///
+    /// Kernel and `.npy` files are not copied, but named relative to the new file. What a file cannot hold is an
+    /// error: closures that no `call` names, adopted memory, loaded functions, binary code with no file, and outside
+    /// events. Host twins, and the closures of `call` tasks, are left for the loading program to supply again.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let Some(format @ (Format::Json | Format::Toml)) = Format::of_extension(path) else {
+            return Err(Error::invalid("a graph is saved as `.json` or `.toml`; use one of those").at(path.display()));
+        };
+        let file = OutputFile::create(path)?;
+        file.commit(write::text(self, format, folder_of(path))?)
+    }
+
+    /// What [`Dag::save`] would write into the current directory.
+    ///
+    /// ```
+    /// let mut dag = cudag::Dag::new();
+    /// dag.task("wait").spin(5.0);
+    /// assert!(dag.to_text(cudag::Format::Toml)?.contains("spin = { us = 5.0 }"));
+    /// # Ok::<(), cudag::Error>(())
+    /// ```
+    pub fn to_text(&self, format: Format) -> Result<String> {
+        if format == Format::Dot {
+            return Err(Error::invalid("a graph is written as JSON or TOML; DOT cannot hold one"));
+        }
+        write::text(self, format, Path::new("."))
+    }
+
+    /// The `description` of the file that it came from. After a DOT import, this says what came across.
+    pub fn description(&self) -> Option<&str> {
+        self.description.as_deref()
+    }
+}
+
+fn load(bytes: Vec<u8>, name: &str, format: Option<Format>, folder: &Path) -> Result<Dag> {
+    let text = text::decode(bytes, name)?;
+    let guess = text::guess(&text);
+    let format = match (format, guess) {
+        (Some(format), _) | (None, Ok(format)) => format,
+        (None, Err(cause)) => return Err(Error::invalid(cause).at(name)),
+    };
+    let mut mistakes = Mistakes::new();
+    let parsed = match format {
+        Format::Json => syntax::json(&text).map(|tree| read::dag(&tree, folder, &mut mistakes)),
+        Format::Toml => syntax::toml(&text).map(|tree| read::dag(&tree, folder, &mut mistakes)),
+        Format::Dot => Err(mistakes::Mistake::new(0, "DOT cannot be read by this version")),
+    };
+    match (parsed, guess) {
+        (Ok(dag), _) if mistakes.is_empty() => return Ok(dag),
+        (_, Err(cause)) => return Err(Error::invalid(cause).at(name)),
+        (Ok(_), _) => {}
+        (Err(mut mistake), Ok(guess)) => {
+            if guess != format && text::is_plainly(&text, guess) {
+                mistake.message += &format!("; it is read as {}, but looks like {}", format.name(), guess.name());
+            }
+            mistakes.add(mistake.at, || mistake.message);
+        }
+    }
+    Err(mistakes.into_error(name, &text))
+}
+
+/// In lower case; empty when there is none.
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// "cannot `action` it", with the system's reason.
+fn io_error(action: &str, cause: std::io::Error) -> Error {
+    let kind = if cause.kind() == std::io::ErrorKind::OutOfMemory { ErrorKind::OutOfMemory } else { ErrorKind::Io };
+    Error::new(kind, format!("cannot {action} it: {cause}")).caused_by(cause.into())
+}

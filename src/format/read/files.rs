@@ -1,0 +1,72 @@
+//! The kernel and `.npy` files that a graph names.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use crate::dag::{Array, Source, Type};
+use crate::error::{Error, Result};
+use crate::format::{extension, folder_of, io_error, limits, npy, text};
+
+pub(super) struct Files<'a> {
+    folder: &'a Path,
+    /// Several kernels often share one file.
+    sources: HashMap<PathBuf, Source>,
+    kernel_bytes: u64,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(folder: &'a Path) -> Self {
+        Self { folder, sources: HashMap::new(), kernel_bytes: 0 }
+    }
+
+    pub fn kernel(&mut self, name: &str) -> Result<Source> {
+        let place = self.place(name);
+        let kind = extension(&place);
+        if !["cu", "ptx", "cubin", "fatbin"].contains(&kind.as_str()) {
+            return Err(Error::invalid(format!("`{name}` must end in .cu, .ptx, .cubin or .fatbin")));
+        }
+        let shown = format!("`{}`", place.display());
+        let (path, size) = resolve(&place).map_err(|error| error.at(&shown))?;
+        if let Some(source) = self.sources.get(&path) {
+            return Ok(source.clone());
+        }
+        if self.kernel_bytes.saturating_add(size) > limits::KERNEL_BYTES as u64 {
+            let limit = limits::KERNEL_BYTES >> 20;
+            return Err(Error::invalid(format!("{shown} takes the kernel files past their limit of {limit} MiB")));
+        }
+        self.kernel_bytes += size;
+        let bytes = text::read_file(&path, limits::KERNEL_BYTES).map_err(|error| error.at(&shown))?;
+        let decode = |bytes| text::decode(bytes, &place.display().to_string());
+        let source = match kind.as_str() {
+            "cu" => Source::cuda(&decode(bytes)?),
+            // NVRTC hands PTX over with a closing NUL, and many programs save that too.
+            "ptx" => Source::ptx(&decode(bytes.strip_suffix(&[0]).unwrap_or(&bytes).to_vec())?),
+            _ => Source::binary(&bytes),
+        };
+        let source = Source { path: Some(path.clone()), ..source };
+        Ok(self.sources.entry(path).or_insert(source).clone())
+    }
+
+    pub fn array(&self, name: &str, ty: Type, len: usize) -> Result<(PathBuf, Array)> {
+        let place = self.place(name);
+        let read = resolve(&place).and_then(|(path, _)| Ok((path.clone(), npy::open(&path, Some((ty, len)))?)));
+        read.map_err(|error| error.at(format_args!("`{}`", place.display())))
+    }
+
+    /// A graph written on Windows may part its folders with backslashes.
+    fn place(&self, name: &str) -> PathBuf {
+        let literal = self.folder.join(name);
+        if literal.exists() { literal } else { self.folder.join(name.replace('\\', "/")) }
+    }
+}
+
+/// The absolute path and the size. Only a regular file will do: opening a pipe or a device may never return.
+fn resolve(path: &Path) -> Result<(PathBuf, u64)> {
+    let metadata = path.metadata().map_err(|cause| io_error("read", cause))?;
+    let (true, Some(name)) = (metadata.is_file(), path.file_name()) else {
+        return Err(Error::invalid("it is a folder, a pipe or a device, and a graph may only name regular files"));
+    };
+    // The file's own name stays, since a link's target may have another extension.
+    let folder = folder_of(path).canonicalize().map_err(|cause| io_error("read", cause))?;
+    Ok((folder.join(name), metadata.len()))
+}

@@ -1,0 +1,194 @@
+//! From a syntax tree to a [`Dag`].
+//!
+//! Reading goes on past a mistake. What could not be read leaves a harmless stand-in, so that validation still finds
+//! the other mistakes and adds none that only follow from the first.
+
+mod declarations;
+mod fields;
+mod files;
+mod tasks;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::keys;
+use super::mistakes::Mistakes;
+use super::syntax::{Kind, Node, Tree};
+use crate::dag::model::BufferId;
+use crate::dag::{Dag, Graph, Problem, Space, Subject, limits};
+use files::Files;
+
+/// The result means nothing unless `mistakes` stays empty.
+pub(super) fn dag(tree: &Tree, folder: &Path, mistakes: &mut Mistakes) -> Dag {
+    let mut reader = Reader {
+        dag: Dag::new(),
+        mistakes,
+        files: Files::new(folder),
+        subject: None,
+        sections: Default::default(),
+        touched: Vec::new(),
+    };
+    if reader.graph(tree.root()).is_some() {
+        reader.validate(tree.root());
+    }
+    reader.dag
+}
+
+/// The kinds of thing that have names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Named {
+    Param,
+    Context,
+    Buffer,
+    Kernel,
+    Task,
+}
+
+impl Named {
+    fn noun(self) -> &'static str {
+        ["parameter", "context", "buffer", "kernel", "task"][self as usize]
+    }
+}
+
+/// The declarations of one kind.
+#[derive(Default)]
+struct Section<'t> {
+    /// Each one's name, where it has one, and its table.
+    declared: Vec<(Option<Node<'t>>, Node<'t>)>,
+    /// `None` for one that could not be read: its users are left out without a further message.
+    by_name: HashMap<&'t str, Option<u32>>,
+}
+
+struct Reader<'t, 'r> {
+    dag: Dag,
+    mistakes: &'r mut Mistakes,
+    files: Files<'r>,
+    /// What is being read, for messages.
+    subject: Option<(Named, &'t str)>,
+    sections: [Section<'t>; 5],
+    /// The buffers that the current task has named.
+    touched: Vec<BufferId>,
+}
+
+impl<'t> Reader<'t, '_> {
+    fn graph(&mut self, root: Node<'t>) -> Option<()> {
+        // A newer file may have keys that this version lacks, and those are not its mistakes.
+        if let Some(node) = root.get("version") {
+            match self.integer::<u64>(node)? {
+                keys::VERSION => {}
+                0 => return self.fail(node, "the first `version` is 1"),
+                newer => {
+                    let known = keys::VERSION;
+                    return self.fail(
+                        node,
+                        format_args!(
+                            "it is version {newer}, and this cudag reads up to version {known}; upgrade cudag"
+                        ),
+                    );
+                }
+            }
+        }
+        let graph = self.table(root, &keys::GRAPH)?;
+        self.optional(graph, "$schema", Self::text);
+        self.dag.name = self.optional(graph, "name", Self::text).flatten().map(str::to_owned);
+        self.dag.description = self.optional(graph, "description", Self::text).flatten().map(str::to_owned);
+        self.section(graph.get("params"), Named::Param, Self::param);
+        self.section(graph.get("contexts"), Named::Context, Self::context);
+        self.section(graph.get("buffers"), Named::Buffer, Self::buffer);
+        self.section(graph.get("kernels"), Named::Kernel, Self::kernel);
+        graph.get("tasks").map_or(Some(()), |tasks| self.tasks(tasks))
+    }
+
+    /// Reads a table of declarations by name. `declare` always adds one, and says whether it can be used.
+    fn section(&mut self, node: Option<Node<'t>>, named: Named, declare: fn(&mut Self, String, Node<'t>) -> bool) {
+        let Some(node) = node.and_then(|node| self.expect(node, Kind::Table, "a table of declarations by name")) else {
+            return;
+        };
+        for (index, (name, value)) in node.pairs().enumerate() {
+            self.subject = Some((named, name.text()));
+            let usable = declare(self, name.text().to_owned(), value);
+            let section = &mut self.sections[named as usize];
+            section.declared.push((Some(name), value));
+            section.by_name.entry(name.text()).or_insert(usable.then_some(index as u32));
+        }
+        self.subject = None;
+    }
+
+    fn tasks(&mut self, list: Node<'t>) -> Option<()> {
+        self.expect(list, Kind::List, "a list of tasks (in TOML, each under `[[tasks]]`)")?;
+        let count = list.children().count();
+        if count > limits::TASKS {
+            return self.fail(list, super::limits::too_many("tasks", limits::TASKS));
+        }
+        // Names first, since `after` may look ahead.
+        let section = &mut self.sections[Named::Task as usize];
+        section.declared = list.children().map(|task| (task.get("name"), task)).collect();
+        section.by_name.reserve(count);
+        for (index, (name, _)) in section.declared.iter().enumerate() {
+            name.map(|name| section.by_name.entry(name.text()).or_insert(Some(index as u32)));
+        }
+        self.dag.tasks.reserve_exact(count);
+        list.children().for_each(|node| self.task(node));
+        Some(())
+    }
+
+    /// The index of the declaration that `name`, written at `node`, refers to.
+    fn find(&mut self, named: Named, name: &str, node: Node<'t>) -> Option<usize> {
+        let section = &self.sections[named as usize];
+        if let Some(found) = section.by_name.get(name) {
+            return found.map(|index| index as usize);
+        }
+        let names = section.declared.iter().map(|(name, _)| name.map_or("", Node::text));
+        let advice = self.mistakes.suggest(name, names);
+        self.fail(node, format_args!("there is no {} named `{name}`{advice}", named.noun()))
+    }
+
+    fn reference(&mut self, named: Named, node: Node<'t>) -> Option<usize> {
+        let name = self.name(node)?;
+        self.find(named, name, node)
+    }
+
+    /// Notes a mistake at `node`. Always `None`.
+    fn fail<T>(&mut self, node: Node<'t>, message: impl std::fmt::Display) -> Option<T> {
+        let subject = self.subject;
+        if let Some((Named::Task, name)) = subject {
+            self.mistakes.blame(name);
+        }
+        self.mistakes.add(node.at(), || match subject {
+            Some((named, name)) => format!("{} `{name}`: {message}", named.noun()),
+            None => message.to_string(),
+        });
+        None
+    }
+
+    fn validate(&mut self, root: Node<'t>) {
+        self.sections.iter_mut().for_each(|section| section.by_name = HashMap::new());
+        for problem in Graph::or_problems(&self.dag, Space::DEFAULT).err().unwrap_or_default() {
+            if let Subject::Task(id) = problem.subject {
+                self.mistakes.blame(&self.dag[id].name);
+            }
+            let at = self.locate(&problem).unwrap_or(root).at();
+            self.mistakes.add(at, || problem.describe(&self.dag));
+        }
+    }
+
+    /// The first thing that the problem's message quotes, if its subject has that; or else its field.
+    fn locate(&self, problem: &Problem) -> Option<Node<'t>> {
+        let (named, index) = match problem.subject {
+            Subject::Dag => return None,
+            Subject::Task(id) => (Named::Task, id.index()),
+            Subject::Buffer(id) => (Named::Buffer, id.index()),
+            Subject::Param(id) => (Named::Param, id.index()),
+            Subject::Kernel(id) => (Named::Kernel, id.index()),
+            Subject::Context(id) => (Named::Context, id.index()),
+        };
+        let (name, table) = self.sections[named as usize].declared[index];
+        let field = problem.field.and_then(|key| table.get(key));
+        let quoted = problem.message.split('`').nth(1).filter(|_| !self.mistakes.is_full()).and_then(|quote| {
+            let lists = keys::words::ACCESSES.iter().filter_map(|(_, list, _)| table.get(list));
+            let places = field.into_iter().chain(lists.filter(|_| problem.field != Some("after")));
+            places.flat_map(|place| place.descendants().chain([place])).find(|node| node.text() == quote)
+        });
+        quoted.or(field).or(name).or(Some(table))
+    }
+}

@@ -1,0 +1,122 @@
+//! Writing tasks and their operations.
+
+use super::item::{Item, Pairs};
+use super::{Writer, cannot_hold, literal};
+use crate::dag::model::*;
+use crate::error::Result;
+use crate::format::keys::words;
+use crate::format::{Format, limits, number, range};
+
+impl<'a> Writer<'a> {
+    pub(super) fn task(&self, task: &'a TaskDecl) -> Result<Pairs<'a>> {
+        if !task.outside.is_empty() {
+            return Err(cannot_hold("an outside event"));
+        }
+        let after = Item::list(task.after.iter().map(|&id| self.dag[id].name.as_str()));
+        // JSON keeps an empty `after`, so that its lines are all alike for scripts that read them.
+        let mut pairs = (Pairs::new().with("name", task.name.as_str()))
+            .maybe("description", task.description.as_deref())
+            .maybe("after", (self.format == Format::Json || !task.after.is_empty()).then_some(after))
+            .maybe("context", self.context_name(task.context))
+            .maybe("cost_us", task.cost_us)
+            .maybe("priority", task.priority)
+            .flag("uncapturable", task.uncapturable)
+            .flag("repeatable", task.repeatable)
+            .list("params", task.listed_params.iter().map(|&id| self.dag[id].name.as_str()));
+        for (_, list, kind) in words::ACCESSES {
+            let uses = task.listed_uses.iter().filter(|used| used.kind == kind);
+            pairs = pairs.list(list, uses.map(|used| self.region(used.region)));
+        }
+        let fields = match &task.op {
+            Op::Join => return Ok(pairs),
+            Op::Call(call) => {
+                let name = call.name.as_deref().ok_or_else(|| cannot_hold("a closure that no `call` names"))?;
+                return Ok(pairs.with("call", name));
+            }
+            Op::Spin(spin) => (Pairs::new().with("us", spin.us))
+                .maybe("blocks", (spin.blocks != 1).then_some(spin.blocks))
+                .flag("exclusive", spin.exclusive),
+            Op::Launch(launch) => self.launch(launch)?,
+            Op::Copy(copy) => (Pairs::new().with("from", self.region(copy.from)).with("to", self.region(copy.to)))
+                .maybe("len", copy.len.map(|len| self.count(len)))
+                .maybe("rows", copy.pitch.map(|pitch| pitch.rows))
+                .maybe("from_pitch", copy.pitch.map(|pitch| pitch.from))
+                .maybe("to_pitch", copy.pitch.map(|pitch| pitch.to)),
+            Op::Fill(region, value) => Pairs::new().with("buffer", self.region(*region)).with("value", *value),
+            Op::Gemm(gemm) => self.gemm(gemm),
+        };
+        Ok(pairs.with(task.op.label(), fields))
+    }
+
+    fn launch(&self, launch: &'a LaunchOp) -> Result<Pairs<'a>> {
+        let block = launch.block.map(|threads| Count::Fixed(threads.into()));
+        let shared_bytes = Some(launch.shared_bytes).filter(|&bytes| bytes != Count::Fixed(0));
+        Ok((Pairs::new().with("name", self.dag[launch.kernel].name.as_str()))
+            .with("grid", self.dimensions(launch.grid))
+            .with("block", self.dimensions(block))
+            .maybe("shared_bytes", shared_bytes.map(|bytes| self.count(bytes)))
+            .list("args", self.arguments(&launch.args, 0)?))
+    }
+
+    fn dimensions(&self, sizes: [Count; 3]) -> Item<'a> {
+        match sizes.iter().rposition(|&size| size != Count::Fixed(1)) {
+            None | Some(0) => self.count(sizes[0]),
+            Some(last) => Item::list(sizes[..=last].iter().map(|&size| self.count(size))),
+        }
+    }
+
+    fn count(&self, count: Count) -> Item<'a> {
+        match count {
+            Count::Fixed(size) => size.into(),
+            Count::Param { param, per } => self.param(param).maybe("per", (per != 1).then_some(per)).into(),
+        }
+    }
+
+    fn arguments(&self, values: &'a [Value], structs: usize) -> Result<Vec<Pairs<'a>>> {
+        // The list of arguments is five deep, each struct adds two, and `bytes` two more.
+        if 7 + 2 * structs > limits::NESTING {
+            return Err(cannot_hold("structs nested this deep"));
+        }
+        let argument = |value: &'a Value| {
+            Ok(match value {
+                Value::Pointer(used) => {
+                    let access = words::ACCESSES.iter().filter(|(_, _, kind)| *kind == used.kind);
+                    access.fold(Pairs::new(), |pairs, (key, ..)| pairs.with(key, self.region(used.region)))
+                }
+                Value::Param(param) => self.param(*param),
+                Value::Literal(value) => literal(*value),
+                Value::Null => Pairs::new().flag("null", true),
+                Value::Bytes { bytes, align } => {
+                    let data = Pairs::new().with("hex", number::hex(bytes.iter())).with("align", *align);
+                    Pairs::new().with("bytes", data)
+                }
+                Value::Struct(fields) => Pairs::new().with("struct", Item::list(self.arguments(fields, structs + 1)?)),
+            })
+        };
+        values.iter().map(argument).collect()
+    }
+
+    fn gemm(&self, GemmOp { a, b, c, shape }: &GemmOp) -> Pairs<'a> {
+        (Pairs::new().with("a", self.region(*a)).with("b", self.region(*b)).with("c", self.region(*c)))
+            .with("m", shape.m)
+            .with("n", shape.n)
+            .with("k", shape.k)
+            .maybe("alpha", (shape.alpha != 1.0).then_some(shape.alpha))
+            .maybe("beta", (shape.beta.to_bits() != 0).then_some(shape.beta))
+            .flag("trans_a", shape.trans_a)
+            .flag("trans_b", shape.trans_b)
+    }
+
+    fn param(&self, param: ParamId) -> Pairs<'a> {
+        Pairs::new().with("param", self.dag[param].name.as_str())
+    }
+
+    fn region(&self, region: Region) -> Item<'a> {
+        let buffer = &self.dag[region.buffer];
+        if region.range() == (0..buffer.len) {
+            buffer.name.as_str().into()
+        } else {
+            range::join(&buffer.name, region.start, region.end, |text| self.buffer_names.contains(text)).into()
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Graph files, `.npy` files and generated graphs, through the public API.
+
+mod patterns;
