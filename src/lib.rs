@@ -14,4 +14,4 @@ pub use dag::{
 };
 pub use error::{BoxError, DriverError, Error, ErrorKind, Result};
 pub use format::{Format, OutputFile, Pattern};
-pub use plan::{Mode, Options, Plan, Streams};
+pub use plan::{Mode, Options, Plan, Streams, inspect};

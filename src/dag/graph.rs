@@ -122,6 +122,8 @@ pub(crate) struct Graph {
     /// Every node, after its predecessors, and otherwise as declared.
     pub order: Vec<TaskId>,
     pub cost_us: Vec<f64>,
+    /// The runtime's own memory, which it was validated for.
+    pub home: Space,
 }
 
 impl Graph {
@@ -157,7 +159,7 @@ impl Graph {
             return Err(too_many("edges", edges.len(), limits::EDGES));
         }
         let succs = Adjacency::new(tasks + joins, edges);
-        let mut graph = Self { tasks, preds: succs.reversed(), succs, order: Vec::new(), cost_us: Vec::new() };
+        let mut graph = Self { tasks, preds: succs.reversed(), succs, order: Vec::new(), cost_us: Vec::new(), home };
         graph.order = graph.order_by(TaskId::index);
         if graph.order.len() < graph.len() {
             problems.push(graph.cycle(dag));
@@ -172,6 +174,11 @@ impl Graph {
     /// The number of nodes, hidden ones too.
     pub fn len(&self) -> usize {
         self.preds.len()
+    }
+
+    /// `order`, as plain indices.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        self.order.iter().map(|node| node.index())
     }
 
     pub fn is_hidden(&self, node: TaskId) -> bool {

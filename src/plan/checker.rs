@@ -33,11 +33,16 @@ macro_rules! require {
 }
 
 pub(crate) fn check(plan: &Plan, dag: &Dag) -> Result<()> {
-    let graph = &*plan.graph;
-    require!(graph.tasks == dag.tasks.len(), "it has {} tasks, and the DAG has {}", graph.tasks, dag.tasks.len());
+    check_with(plan, dag, &plan.graph)
+}
+
+/// `graph` has the edges of `dag`.
+pub(super) fn check_with(plan: &Plan, dag: &Dag, graph: &Graph) -> Result<()> {
+    let (planned, declared) = (plan.graph.tasks, dag.tasks.len());
+    require!(planned == declared, "it has {planned} tasks, and the DAG has {declared}");
     let order = Order::replay(plan, dag)?;
     let uses = uses_by_buffer(dag, graph);
-    let handovers = handovers(plan, dag, &uses)?;
+    let handovers = handovers(plan, dag, graph, &uses)?;
     let name = |task: usize| &dag.tasks[task].name;
     for first in (0..graph.tasks).step_by(Set::SIZE) {
         let batch = first..graph.tasks.min(first + Set::SIZE);
@@ -63,7 +68,7 @@ pub(crate) fn check(plan: &Plan, dag: &Dag) -> Result<()> {
             require!(uses[new].iter().all(ordered), "`{old_name}` and `{new_name}` share memory while both are in use");
         }
         if plan.options.in_flight > 1 {
-            check_carried(plan, dag, &uses, &needed, batch)?;
+            check_carried(plan, dag, graph, &uses, &needed, batch)?;
         }
     }
     Ok(())
@@ -153,7 +158,7 @@ impl Order {
 
 /// Adds to each node's set those of its ancestors.
 fn push_along(graph: &Graph, mut sets: Vec<Set>) -> Vec<Set> {
-    for node in graph.order.iter().map(|node| node.index()) {
+    for node in graph.nodes() {
         sets[node] = graph.preds.of(node).fold(sets[node], |set, pred| set.with(sets[pred]));
     }
     sets
@@ -171,7 +176,7 @@ fn uses_by_buffer(dag: &Dag, graph: &Graph) -> Vec<Vec<(usize, Use)>> {
 }
 
 /// Checks what rule 4 says of each buffer alone, and returns the pairs that follow each other in a block.
-fn handovers(plan: &Plan, dag: &Dag, uses: &[Vec<(usize, Use)>]) -> Result<Vec<(usize, usize)>> {
+fn handovers(plan: &Plan, dag: &Dag, graph: &Graph, uses: &[Vec<(usize, Use)>]) -> Result<Vec<(usize, usize)>> {
     let layout = &plan.layout;
     let same = layout.block_of.len() == dag.buffers.len() && layout.lifetimes == dag.lifetimes();
     require!(same, "its buffers are not those of the DAG");
@@ -183,8 +188,8 @@ fn handovers(plan: &Plan, dag: &Dag, uses: &[Vec<(usize, Use)>]) -> Result<Vec<(
         require!(fits, "`{}` does not fit its block", buffer.name);
         tenants[block.index()].push(at);
     }
-    let mut place = vec![0; plan.graph.len()];
-    plan.graph.order.iter().enumerate().for_each(|(at, node)| place[node.index()] = at);
+    let mut place = vec![0; graph.len()];
+    graph.nodes().enumerate().for_each(|(at, node)| place[node] = at);
     let mut pairs = Vec::new();
     for mut tenants in tenants.into_iter().filter(|tenants| tenants.len() > 1) {
         for buffer in tenants.iter().map(|&at| &dag.buffers[at]) {
@@ -200,6 +205,7 @@ fn handovers(plan: &Plan, dag: &Dag, uses: &[Vec<(usize, Use)>]) -> Result<Vec<(
 fn check_carried(
     plan: &Plan,
     dag: &Dag,
+    graph: &Graph,
     uses: &[Vec<(usize, Use)>],
     needed: &[Set],
     batch: Range<usize>,
@@ -209,7 +215,7 @@ fn check_carried(
         require!(from.max(to) < dag.tasks.len(), "a carried edge names a task that the DAG does not have");
         ended[to] = ended[to].with(needed[from]);
     }
-    let ended = push_along(&plan.graph, ended);
+    let ended = push_along(graph, ended);
     let follows = |earlier: usize, later: usize| {
         let (ours, theirs) = (&dag.tasks[later].name, &dag.tasks[earlier].name);
         require!(ended[later].has(earlier - batch.start), "`{ours}` can overtake `{theirs}` of the run before");

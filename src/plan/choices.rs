@@ -1,13 +1,16 @@
 //! Decides what the options leave open.
 
-use super::{Mode, Options, Streams, paths};
+use super::{Mode, Options, Streams, estimate, paths};
 use crate::dag::model::{Op, TaskDecl};
 use crate::dag::{Dag, Graph, limits};
 
-pub(super) fn decide(dag: &Dag, graph: &Graph, asked: Options, _costs: &[f64]) -> Options {
+pub(super) fn decide(dag: &Dag, graph: &Graph, asked: Options, costs: &[f64]) -> Options {
     let mode = match asked.mode {
         _ if asked.debug => Mode::Serial,
-        Mode::Auto => Mode::Graph,
+        Mode::Auto if estimate::is_trivial(graph, costs) => Mode::Serial,
+        Mode::Auto => {
+            estimate::fastest(dag, graph, &asked, costs, |mode| stream_limit(dag, graph, &asked.mode(mode), costs))
+        }
         mode => mode,
     };
     let competes = || mode != Mode::Serial && dag.tasks.iter().any(competes_for_sms) && !is_chain(graph);
@@ -35,18 +38,18 @@ fn competes_for_sms(task: &TaskDecl) -> bool {
 }
 
 fn is_chain(graph: &Graph) -> bool {
-    let order = graph.order.iter().map(|node| node.index());
-    paths::greatest(paths::longest(&graph.preds, order, |node| usize::from(node < graph.tasks))) == graph.tasks
+    paths::greatest(paths::longest(&graph.preds, graph.nodes(), |node| usize::from(node < graph.tasks))) == graph.tasks
 }
 
 /// The most streams in each context.
-pub(super) fn stream_limit(dag: &Dag, options: &Options) -> usize {
+pub(super) fn stream_limit(dag: &Dag, graph: &Graph, options: &Options, costs: &[f64]) -> usize {
     const EVENT_STREAMS: usize = 16;
     /// Each stream then costs a library handle and its workspace.
     const STATEFUL_STREAMS: usize = 32;
     match (options.mode, options.streams) {
         (Mode::Serial, _) => 1,
         (_, Streams::AtMost(most)) => most,
+        (Mode::Events, Streams::Auto) if options.threads == 1 && estimate::is_trivial(graph, costs) => 1,
         (Mode::Events, Streams::Auto) => EVENT_STREAMS,
         (_, Streams::Auto) if dag.tasks.iter().any(TaskDecl::is_stateful) => STATEFUL_STREAMS,
         _ => usize::MAX,
@@ -58,9 +61,7 @@ pub(super) fn priorities(dag: &Dag, graph: &Graph, options: &Options, costs: &[f
     if options.priorities != Some(true) {
         return dag.tasks.iter().map(|task| task.priority.unwrap_or(0)).collect();
     }
-    // The least weight makes a DAG without costs rank by depth.
-    let weight = |node: usize| costs[node].max(1e-6);
-    let rank = paths::longest(&graph.succs, graph.order.iter().rev().map(|node| node.index()), weight);
+    let rank = paths::longest(&graph.succs, graph.nodes().rev(), |node| paths::never_zero(costs[node]));
     let scale = f64::from(limits::PRIORITY) / paths::greatest(rank.iter().copied());
     dag.tasks.iter().zip(rank).map(|(task, rank)| task.priority.unwrap_or((rank * scale).round() as u8)).collect()
 }

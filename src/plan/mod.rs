@@ -1,9 +1,22 @@
 //! From a [`Dag`] to a [`Plan`]: pure, deterministic passes.
+//!
+//! 1. `choices` settles the options, with the cost model in `estimate`.
+//! 2. `segments` cuts the DAG at host tasks and uncapturable work.
+//! 3. Each segment becomes a `part`, less the edges that others imply (`ancestry`), and gets a `schedule`. That is
+//!    `chains` where the streams allow all concurrency, and otherwise a `timetable` laid onto a `pool`, with the waits
+//!    that `clocks` finds it needs.
+//! 4. `steps` numbers the streams and events and writes the steps.
+//! 5. `layout` lets `temp` buffers share memory.
+//!
+//! `checker` proves the result correct, and [`inspect`] reads it out.
 
 mod ancestry;
 mod chains;
 mod checker;
 mod choices;
+mod clocks;
+mod estimate;
+pub mod inspect;
 mod layout;
 pub(crate) mod model;
 mod options;
@@ -13,6 +26,7 @@ mod pool;
 mod schedule;
 mod segments;
 mod steps;
+mod timetable;
 
 use std::sync::Arc;
 
@@ -47,19 +61,24 @@ impl Plan {
     pub(crate) fn build(dag: &Dag, graph: Arc<Graph>, options: Options, costs: &[f64]) -> Result<Self> {
         options.validate()?;
         let options = choices::decide(dag, &graph, options, costs);
-        let limit = choices::stream_limit(dag, &options);
+        let limit = choices::stream_limit(dag, &graph, &options, costs);
         let pieces = segments::split(dag, &graph, options.mode);
         let steps::Issued { segments, streams, events } = steps::issue(dag, &graph, costs, &pieces, &options, limit);
         let priorities = choices::priorities(dag, &graph, &options, costs);
         let layout = layout::arrange(dag, &graph, !options.debug);
         let carried = if options.in_flight > 1 { carried_edges(dag, &layout.lifetimes)? } else { Vec::new() };
-        Ok(Self { graph, options, segments, streams, events, priorities, carried, layout })
+        Ok(Self { graph, options, costs: costs.to_vec(), segments, streams, events, priorities, carried, layout })
+    }
+
+    /// What was asked for, with the mode, the threads, `priorities` and `programmatic` as they were decided.
+    pub fn options(&self) -> Options {
+        self.options
     }
 
     /// Proves, with none of the planner's logic, that the plan enforces every edge of `dag` and shares memory safely.
     ///
     /// Its time grows with the square of the number of tasks, which starts to show at about 100,000.
     pub fn verify(&self, dag: &Dag) -> Result<()> {
-        check(self, dag)
+        checker::check_with(self, dag, &Graph::new(dag, self.graph.home)?)
     }
 }

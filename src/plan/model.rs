@@ -81,6 +81,8 @@ pub struct Plan {
     pub(crate) graph: Arc<Graph>,
     /// What was asked for, with the mode, `priorities` and `programmatic` decided.
     pub(crate) options: Options,
+    /// What each node of the graph was taken to cost.
+    pub(crate) costs: Vec<f64>,
     pub(crate) segments: Vec<Segment>,
     /// Each stream's context; `None` is the runtime's own.
     pub(crate) streams: Vec<Option<ContextId>>,

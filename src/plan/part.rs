@@ -86,7 +86,7 @@ fn without_loose_joins(graph: &Graph, tasks: &[TaskId], preds: &Adjacency) -> Ve
 }
 
 /// Converts each cost, given with whether its task does any work.
-fn ticks(costs: impl ExactSizeIterator<Item = (f64, bool)> + Clone) -> Vec<Ticks> {
+pub(super) fn ticks(costs: impl ExactSizeIterator<Item = (f64, bool)> + Clone) -> Vec<Ticks> {
     const TOTAL_BITS: f64 = 44.0;
     /// An empty kernel still takes its turn on a stream: it counts as this share of the mean cost.
     const EMPTY_SHARE: f64 = 1.0 / 128.0;

@@ -23,3 +23,8 @@ pub(super) fn longest<T: Copy + Default + PartialOrd + Add<Output = T>>(
 pub(super) fn greatest<T: Default + PartialOrd>(values: impl IntoIterator<Item = T>) -> T {
     values.into_iter().fold(T::default(), |most, value| if value > most { value } else { most })
 }
+
+/// A cost that makes paths without any still count by their number of nodes.
+pub(super) fn never_zero(cost_us: f64) -> f64 {
+    cost_us.max(1e-9)
+}

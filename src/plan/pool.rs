@@ -1,22 +1,68 @@
-//! List scheduling onto a limited number of lanes.
+//! Puts the nodes on a limited number of lanes, so that they keep to a timetable with few waits.
+//!
+//! The nodes are taken in the timetable's order. While none has started later than it says, some lane is always free
+//! in time for the next, so any such lane will do: the one that needs the fewest waits and is least in the way of the
+//! chains that other lanes are in the middle of.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
-use super::part::Part;
+use super::chains::Chains;
+use super::clocks::Clocks;
+use super::part::{Part, Ticks};
+use super::paths;
+use super::timetable::Timetable;
+use crate::dag::Adjacency;
 
-/// Each node's lane, and an order in which to issue the nodes.
-pub(super) fn assign(part: &Part, limit: usize) -> (Vec<usize>, Vec<usize>) {
-    let mut order: Vec<_> = (0..part.len()).collect();
-    order.sort_by_key(|&node| Reverse(part.rank[node]));
-    let (mut lane, mut end) = (vec![0; part.len()], vec![0; part.len()]);
-    let mut free = vec![0; limit * part.contexts.len()];
-    for &node in &order {
-        let ready = part.preds.of(node).map(|pred| end[pred]).max().unwrap_or(0);
-        let lanes = limit * part.context[node]..limit * (part.context[node] + 1);
-        lane[node] = lanes.min_by_key(|&lane| (free[lane].max(ready), Reverse(free[lane]))).unwrap_or_default();
-        end[node] = free[lane[node]].max(ready) + part.cost[node];
-        free[lane[node]] = end[node];
+pub(super) struct Assignment {
+    pub lane: Vec<usize>,
+    pub waits: Adjacency,
+    /// The earliest end of each node on its lane.
+    pub end: Vec<Ticks>,
+}
+
+#[derive(Clone, Default)]
+struct Lane {
+    free: Ticks,
+    /// When the chains that were last on it are due to go on.
+    due: BinaryHeap<Reverse<(Ticks, usize)>>,
+}
+
+pub(super) fn assign(part: &Part, chains: &Chains, capacity: &[usize], table: &Timetable) -> Assignment {
+    let mut first_lane = vec![0];
+    capacity.iter().for_each(|lanes| first_lane.push(first_lane[first_lane.len() - 1] + lanes));
+    let mut lanes = vec![Lane::default(); first_lane[capacity.len()]];
+    let mut clocks = Clocks::new(part, lanes.len());
+    let mut chain_end = vec![0; part.len()];
+    for node in (0..part.len()).rev() {
+        chain_end[node] = chains.next[node].map_or(table.start[node] + part.cost[node], |next| chain_end[next]);
     }
-    order.sort_by_key(|&node| end[node] - part.cost[node]);
-    (lane, order)
+    let mut order: Vec<_> = table.start.iter().copied().zip(0..).collect();
+    order.sort_unstable();
+    let mut end = vec![0; part.len()];
+    for (deadline, node) in order {
+        if let Some(before) = chains.before[node] {
+            lanes[clocks.lane(before)].due.pop();
+        }
+        let ready = paths::greatest(part.preds.of(node).map(|pred| end[pred]));
+        let trouble = |&lane: &usize| {
+            let waits = part.preds.of(node).filter(|&pred| !clocks.knows(lane, pred)).count();
+            let start = lanes[lane].free.max(ready);
+            // In half waits: a chain that is pushed off its lane costs a wait, and one that is interleaved may.
+            let in_the_way = match lanes[lane].due.peek() {
+                Some(&Reverse((due, _))) if due < start + part.cost[node] => 2,
+                Some(&Reverse((due, _))) if due < chain_end[node] => 1,
+                _ => 0,
+            };
+            (2 * waits + in_the_way, start, Reverse(lanes[lane].free))
+        };
+        let own = first_lane[part.context[node]]..first_lane[part.context[node] + 1];
+        let lane = own.clone().filter(|&lane| lanes[lane].free <= deadline).min_by_key(trouble).unwrap_or(own.start);
+        clocks.place(node, lane);
+        end[node] = lanes[lane].free.max(ready) + part.cost[node];
+        lanes[lane].free = end[node];
+        lanes[lane].due.extend(chains.next[node].map(|next| Reverse((table.start[next], next))));
+    }
+    let (lane, waits) = clocks.finish();
+    Assignment { lane, waits, end }
 }

@@ -57,7 +57,7 @@ fn by_sets(graph: &Graph, cuts: &[usize]) -> Vec<(isize, usize)> {
         let mut own = vec![0u64; graph.len()];
         batch.iter().enumerate().for_each(|(bit, &cut)| own[cut] = 1 << bit);
         let (mut before, mut after) = (own.clone(), own);
-        for (early, late) in graph.order.iter().zip(graph.order.iter().rev()).map(|(a, b)| (a.index(), b.index())) {
+        for (early, late) in graph.nodes().zip(graph.nodes().rev()) {
             before[early] |= graph.preds.of(early).fold(0, |set, pred| set | before[pred]);
             after[late] |= graph.succs.of(late).fold(0, |set, succ| set | after[succ]);
         }
@@ -75,8 +75,7 @@ fn by_sets(graph: &Graph, cuts: &[usize]) -> Vec<(isize, usize)> {
 fn by_depths(graph: &Graph, cuts: &[usize]) -> Vec<(isize, usize)> {
     let mut is_cut = vec![0usize; graph.len()];
     cuts.iter().for_each(|&cut| is_cut[cut] = 1);
-    let order = graph.order.iter().map(|node| node.index());
-    let before = paths::longest(&graph.preds, order.clone(), |node| is_cut[node]);
-    let after = paths::longest(&graph.succs, order.rev(), |node| is_cut[node]);
+    let before = paths::longest(&graph.preds, graph.nodes(), |node| is_cut[node]);
+    let after = paths::longest(&graph.succs, graph.nodes().rev(), |node| is_cut[node]);
     before.into_iter().zip(after).map(|(before, after)| (before as isize - after as isize, before)).collect()
 }

@@ -1,0 +1,80 @@
+//! The cost model behind [`Mode::Auto`]: how long a run takes in each mode. Times are in microseconds.
+
+use super::segments::{self, is_cut};
+use super::{Mode, Options, paths};
+use crate::dag::model::{Op, TaskDecl};
+use crate::dag::{Dag, Graph};
+
+// Measured with empty kernels on an H100, driver 580.
+/// The host's time for each launch, overall, from at least so many threads.
+const LAUNCH_BY_THREADS: [(usize, f64); 4] = [(8, 1.2), (4, 1.6), (2, 2.2), (1, LAUNCH)];
+const LAUNCH: f64 = 3.5;
+const RECORD_AND_WAIT: f64 = 0.3;
+const GRAPH_LAUNCH: f64 = 2.0;
+const CAPTURE_PER_NODE: f64 = 6.2;
+/// From one kernel's end to the next one's start.
+const GAP_ON_STREAM: f64 = 2.0;
+const GAP_BY_EVENT: f64 = 2.2;
+const GAP_IN_GRAPH: f64 = 1.0;
+
+// Assumed.
+/// What each graph costs a run besides its launch, so that a task or two are not worth one.
+const GRAPH_OVERHEAD: f64 = 4.0;
+/// The runs that share the cost of the first capture.
+const RUNS: f64 = 100.0;
+/// The most tasks in a DAG that [`is_trivial`].
+const FEW_TASKS: usize = 8;
+
+/// Whether a DAG is a few tasks that together take less than one hop between streams.
+pub(super) fn is_trivial(graph: &Graph, costs: &[f64]) -> bool {
+    graph.tasks <= FEW_TASKS && costs.iter().sum::<f64>() < GAP_BY_EVENT
+}
+
+/// The mode with the shortest predicted run, and of equals the simplest. `limit` gives a mode's number of streams.
+pub(super) fn fastest(dag: &Dag, graph: &Graph, asked: &Options, costs: &[f64], limit: impl Fn(Mode) -> usize) -> Mode {
+    let is_launch =
+        |node: usize| dag.tasks.get(node).is_some_and(|task| !task.is_host() && !matches!(task.op, Op::Join));
+    let (mut launches, mut work) = (0.0, vec![(0.0, 0.0); dag.contexts.len() + 1]);
+    for node in (0..graph.tasks).filter(|&node| is_launch(node)) {
+        let (count, cost) = &mut work[dag.tasks[node].context.map_or(0, |context| context.index() + 1)];
+        (launches, *count, *cost) = (launches + 1.0, *count + 1.0, *cost + costs[node]);
+    }
+    // The device takes as long as the longest path, or as the busiest context's work spread over its streams.
+    let device = |mode: Mode, gap: f64| {
+        let weight = |node: usize| costs[node] + if is_launch(node) { gap } else { 0.0 };
+        let path = paths::longest(&graph.preds, graph.nodes(), weight);
+        let streams = limit(mode) as f64;
+        paths::greatest(work.iter().map(|(count, cost)| (cost + count * gap) / streams).chain(path))
+    };
+    let serial = (launches * LAUNCH).max(device(Mode::Serial, GAP_ON_STREAM));
+
+    let threads = asked.threads.min(limit(Mode::Events));
+    let launch = LAUNCH_BY_THREADS.iter().find(|(least, _)| threads >= *least).map_or(LAUNCH, |(_, launch)| *launch);
+    // Threads only help with tasks that are side by side.
+    let depth = paths::greatest(paths::longest(&graph.preds, graph.nodes(), |node| f64::from(is_launch(node))));
+    let waits = graph.preds.edges().saturating_sub(graph.len() / 2) as f64;
+    let issuing = (launches * launch).max(depth * LAUNCH) + waits.min(2.0 * launches) * RECORD_AND_WAIT;
+    let events = issuing.max(device(Mode::Events, GAP_BY_EVENT));
+
+    let (mut issuing, mut graphs) = (0.0, 0.0);
+    for members in segments::split(dag, graph, Mode::Graph).members {
+        let tasks = || members.iter().filter(|task| is_launch(task.index())).map(|&task| &dag[task]);
+        let nodes = tasks().count() as f64;
+        if nodes == 0.0 || tasks().any(|task| is_cut(task, Mode::Graph)) {
+            issuing += nodes * LAUNCH;
+            continue;
+        }
+        let captures_per_run = if tasks().any(is_captured_again) { 1.0 } else { 1.0 / RUNS };
+        issuing += GRAPH_LAUNCH + nodes * CAPTURE_PER_NODE * captures_per_run;
+        graphs += 1.0;
+    }
+    let captured = issuing.max(device(Mode::Graph, GAP_IN_GRAPH)) + graphs * GRAPH_OVERHEAD;
+
+    let times = [(serial, Mode::Serial), (events, Mode::Events), (captured, Mode::Graph)];
+    times.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map_or(Mode::Serial, |(_, mode)| mode)
+}
+
+/// A closure's parameters are frozen by a capture, and are taken to change with every run.
+fn is_captured_again(task: &TaskDecl) -> bool {
+    matches!(task.op, Op::Call(_)) && !task.listed_params.is_empty()
+}
