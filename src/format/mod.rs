@@ -1,8 +1,9 @@
 //! Files to and from a [`Dag`], with errors that point at the line.
 //!
-//! Reading goes bytes, [`text`], [`syntax`] (one tree for JSON and TOML), [`read`]; DOT has a path of its own. The
+//! Reading goes bytes, [`text`], [`syntax`] (one tree for JSON and TOML), [`read`]; [`dot`] has a path of its own. The
 //! [`keys`] tables drive both the loader and the [`schema`]. [`mistakes`] collects what is wrong and prints it.
 
+mod dot;
 mod keys;
 mod limits;
 mod mistakes;
@@ -149,7 +150,7 @@ fn load(bytes: Vec<u8>, name: &str, format: Option<Format>, folder: &Path) -> Re
     let parsed = match format {
         Format::Json => syntax::json(&text).map(|tree| read::dag(&tree, folder, &mut mistakes)),
         Format::Toml => syntax::toml(&text).map(|tree| read::dag(&tree, folder, &mut mistakes)),
-        Format::Dot => Err(mistakes::Mistake::new(0, "DOT cannot be read by this version")),
+        Format::Dot => dot::dag(&text, &mut mistakes),
     };
     match (parsed, guess) {
         (Ok(dag), _) if mistakes.is_empty() => return Ok(dag),

@@ -1,0 +1,62 @@
+//! Importing the shape of a Graphviz DOT file: from CUDA, CUDASTF, Taskflow, or written by hand.
+
+mod names;
+mod nested;
+mod parse;
+mod tokens;
+
+use super::mistakes::{Mistake, Mistakes};
+use crate::dag::model::{Op, TaskDecl, TaskId};
+use crate::dag::{Dag, Graph, Space, Spin, Subject};
+
+/// DOT says nothing of time, so every task takes this long.
+const TASK_US: f64 = 10.0;
+
+/// The result means nothing unless `mistakes` stays empty.
+pub(super) fn dag(text: &str, mistakes: &mut Mistakes) -> Result<Dag, Mistake> {
+    let mut drawing = parse::drawing(text)?;
+    let distinct = |edges: &mut Vec<(u32, u32)>| {
+        edges.sort_unstable();
+        edges.dedup();
+        edges.len()
+    };
+    let drawn = distinct(&mut drawing.edges);
+    let links = nested::link(&mut drawing)?;
+    let added = distinct(&mut drawing.edges) - drawn;
+
+    let mut notes = format!(
+        "Imported from DOT. Only the shape came across: each node is a {TASK_US} µs spin, with none of its code, \
+         data or timing."
+    );
+    if links.graphs > 0 {
+        notes += &format!(
+            " Nested graphs ({}) are linked to the nodes that name them, by {added} edges beyond the {drawn} drawn; \
+             each runs once, whatever its loop or condition.",
+            links.graphs
+        );
+    }
+    if links.repeats > 0 {
+        notes += &format!(" Further uses of the same nested graphs ({}) are single tasks.", links.repeats);
+    }
+    if drawing.invisible_edges > 0 {
+        notes += &format!(" Invisible edges ({}) are left out.", drawing.invisible_edges);
+    }
+
+    let mut dag = Dag::new();
+    // CUDA calls every graph `dot`.
+    dag.name = drawing.name.filter(|name| name != "dot").map(String::from);
+    dag.description = Some(notes);
+    let task = |name| TaskDecl { op: Op::Spin(Spin::new(TASK_US)), ..TaskDecl::new(name) };
+    dag.tasks = names::distinct(&drawing.nodes).into_iter().map(task).collect();
+    let places: Vec<_> = drawing.nodes.iter().map(|node| node.at).collect();
+    drop(drawing.nodes);
+    for (tail, head) in drawing.edges {
+        dag.tasks[head as usize].after.push(TaskId::new(tail as usize));
+    }
+    for problem in Graph::or_problems(&dag, Space::DEFAULT).err().unwrap_or_default() {
+        let at = if let Subject::Task(id) = problem.subject { places[id.index()] } else { 0 };
+        // The lines after the first give each edge's reason, which is here always that it was drawn.
+        mistakes.add(at, || problem.describe(&dag).split("\n  `").next().unwrap_or_default().to_owned());
+    }
+    Ok(dag)
+}
