@@ -15,6 +15,11 @@ pub(super) fn too_deep() -> String {
     format!("this is nested more than {NESTING} deep, which is the limit")
 }
 
+pub(super) fn toml_too_long() -> String {
+    let limit = TOML_BYTES >> 20;
+    format!("TOML is limited to {limit} MiB, unless most of it is under `[[tasks]]` headers; use JSON")
+}
+
 pub(super) fn too_many(what: &str, limit: usize) -> String {
     format!("there are more than {limit} {what}, which is the limit")
 }

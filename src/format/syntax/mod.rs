@@ -7,7 +7,7 @@ mod json;
 mod toml;
 
 pub(super) use self::json::json;
-pub(super) use self::toml::toml;
+pub(super) use self::toml::{toml, toml_fits};
 use super::limits;
 use super::mistakes::Mistake;
 

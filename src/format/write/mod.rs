@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::keys::{self, words};
-use super::{Format, io_error, limits};
+use super::{Format, io_error, limits, syntax};
 use crate::dag::model::*;
 use crate::dag::{Dag, Init, Scalar};
 use crate::error::{Error, Result};
@@ -24,12 +24,10 @@ pub(super) fn text(dag: &Dag, format: Format, folder: &Path) -> Result<String> {
     document.section("buffers", dag.buffers.iter().map(|decl| named("buffer", &decl.name, writer.buffer(decl))))?;
     document.section("kernels", dag.kernels.iter().map(|decl| named("kernel", &decl.name, writer.kernel(decl))))?;
     let text = document.finish(dag.tasks.iter().map(|task| writer.task(task).map_err(|e| e.in_task(&task.name))))?;
-    let limit = if format == Format::Toml { limits::TOML_BYTES } else { limits::FILE_BYTES };
-    if text.len() > limit {
-        let (name, limit) = (format.name(), limit >> 20);
-        return Err(Error::invalid(format!(
-            "as {name} it is past the limit of {limit} MiB, and could not be read again"
-        )));
+    if text.len() > limits::FILE_BYTES {
+        return Err(Error::invalid(format!("the file would be past the limit of {} MiB", limits::FILE_BYTES >> 20)));
+    } else if format == Format::Toml && !syntax::toml_fits(&text) {
+        return Err(Error::invalid(limits::toml_too_long()));
     }
     Ok(text)
 }
