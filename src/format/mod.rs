@@ -26,7 +26,7 @@ pub use pattern::Pattern;
 
 use crate::dag::Dag;
 use crate::error::{Error, ErrorKind, Result};
-use mistakes::Mistakes;
+use mistakes::{Mistake, Mistakes};
 
 /// The language of a graph file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -156,11 +156,13 @@ fn load(bytes: Vec<u8>, name: &str, format: Option<Format>, folder: &Path) -> Re
         (Ok(dag), _) if mistakes.is_empty() => return Ok(dag),
         (_, Err(cause)) => return Err(Error::invalid(cause).at(name)),
         (Ok(_), _) => {}
-        (Err(mut mistake), Ok(guess)) => {
-            if guess != format && text::is_plainly(&text, guess) {
-                mistake.message += &format!("; it is read as {}, but looks like {}", format.name(), guess.name());
-            }
-            mistakes.add(mistake.at, || mistake.message);
+        (Err(Mistake { at, message }), Ok(guess)) => {
+            let advice = if guess != format && text::is_plainly(&text, guess) {
+                format!("; it is read as {}, but looks like {}", format.name(), guess.name())
+            } else {
+                text::pasting_advice(&text, at).to_owned()
+            };
+            mistakes.add(at, || message + &advice);
         }
     }
     Err(mistakes.into_error(name, &text))

@@ -2,15 +2,18 @@
 
 use super::number;
 
-/// The name and the bounds, where they are given. `None` when `text` does not end in brackets.
+/// The start and the end, where they are given.
+type Bounds = [Option<usize>; 2];
+
+/// The name, and the bounds or what is wrong with them. `None` when `text` does not end in brackets.
 ///
 /// A name may hold brackets itself, so the caller first looks `text` up whole.
-pub(super) fn split(text: &str) -> Option<(&str, Result<[Option<usize>; 2], &'static str>)> {
+pub(super) fn split(text: &str) -> Option<(&str, Result<Bounds, &'static str>)> {
     let (name, range) = text.trim_end().strip_suffix(']')?.rsplit_once('[')?;
     Some((name, bounds(range)))
 }
 
-fn bounds(range: &str) -> Result<[Option<usize>; 2], &'static str> {
+fn bounds(range: &str) -> Result<Bounds, &'static str> {
     if range.contains("..=") || range.contains("...") {
         return Err("a range leaves out its end, and is written with two dots, as in `[0..16]`");
     }

@@ -111,6 +111,22 @@ pub(super) fn is_plainly(text: &str, guess: Format) -> bool {
     guess != Format::Toml || !word.is_empty() && rest.starts_with(['=', ']'])
 }
 
+/// What a web page or a word processor left on the line near a syntax error, as "; advice", or nothing.
+pub(super) fn pasting_advice(text: &str, at: usize) -> &'static str {
+    const REACH: usize = 40;
+    let (before, after) = text.split_at(text.floor_char_boundary(at));
+    let near = before.chars().rev().take_while(|&char| char != '\n').take(REACH);
+    let advice = |char| match char {
+        '\u{a0}' | '\u{200b}' | '\u{feff}' => Some("; the line has a no-break or zero-width space, so retype it"),
+        '“' | '”' | '‘' | '’' => Some("; use straight quotes"),
+        _ => None,
+    };
+    if text.trim_start().starts_with("```") {
+        return "; remove the Markdown fence around it";
+    }
+    after.chars().take(1).chain(near).find_map(advice).unwrap_or_default()
+}
+
 fn first_word(text: &str) -> (&str, &str) {
     let rest = text.trim_start_matches(|char: char| char.is_alphanumeric() || "_$".contains(char));
     (&text[..text.len() - rest.len()], rest.trim_start_matches([' ', '\t']))

@@ -67,3 +67,18 @@ fn a_graph_cannot_name_a_pipe() {
     let error = Dag::open(folder.path().join("graph.toml")).unwrap_err().to_string();
     assert_eq!(error.matches("may only name regular files").count(), 2, "{error}");
 }
+
+#[test]
+fn an_extreme_number_anywhere_is_refused_or_kept() {
+    let text = crate::json(&Dag::open("tests/format/files/every_key.toml").unwrap());
+    let is_digit = |char: char| char.is_ascii_digit();
+    for (at, _) in text.match_indices(is_digit).filter(|&(at, _)| text[..at].ends_with([' ', '[', '.'])) {
+        for extreme in ["0", "-1", "4294967295", "4294967296", "9223372036854775808", "18446744073709551615", "1e308"] {
+            let changed = format!("{}{extreme}{}", &text[..at], text[at..].trim_start_matches(is_digit));
+            match Dag::parse(&changed, Format::Json).map(|dag| crate::json(&dag)) {
+                Ok(saved) => assert_eq!(crate::json(&Dag::parse(&saved, Format::Json).unwrap()), saved),
+                Err(error) => assert_says(error, "<text>:"),
+            }
+        }
+    }
+}

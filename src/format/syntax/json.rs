@@ -27,10 +27,8 @@ impl<'a> Parser<'a> {
                 Ok(Some(Token::CommentLine(_) | Token::CommentBlock(_))) => {}
                 Ok(token) => return Ok(token),
                 Err(error) => {
-                    let at = error.range().start;
-                    let curly = self.scanner.file_text().get(at..).is_some_and(|rest| rest.starts_with(['“', '”']));
-                    let cause = if curly { "use straight quotes".to_owned() } else { error.kind().to_string() };
-                    return Err(Mistake::new(at, format!("this is not valid JSON: {}", cause.to_lowercase())));
+                    let cause = error.kind().to_string().to_lowercase();
+                    return Err(Mistake::new(error.range().start, format!("this is not valid JSON: {cause}")));
                 }
             }
         }

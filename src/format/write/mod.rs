@@ -112,3 +112,33 @@ fn named<'a>(what: &str, name: &'a str, pairs: Result<Pairs<'a>>) -> Result<(&'a
 fn cannot_hold(what: &str) -> Error {
     Error::invalid(format!("a graph file cannot hold {what}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::dag::Source;
+
+    #[test]
+    fn what_only_a_program_can_hold_is_refused_by_name() {
+        let refusal = |change: fn(&mut Dag)| {
+            let mut dag = Dag::new();
+            dag.buffer::<u8>("x", 1);
+            dag.task("a");
+            change(&mut dag);
+            dag.to_text(Format::Json).unwrap_err().to_string()
+        };
+        let closure = refusal(|dag| {
+            let call = CallOp { name: None, body: Some(Arc::new(())), host: true, stateful: false };
+            dag.tasks[0].op = Op::Call(Box::new(call));
+        });
+        assert_eq!(closure, "task `a`: a graph file cannot hold a closure that no `call` names");
+        let event = refusal(|dag| dag.tasks[0].outside.push(Outside::Wait(Arc::new(()))));
+        assert_eq!(event, "task `a`: a graph file cannot hold an outside event");
+        let memory = refusal(|dag| dag.buffers[0].adopted = Some(Adopted { memory: Arc::new(()), read_only: false }));
+        assert_eq!(memory, "buffer `x`: a graph file cannot hold memory that the program brought");
+        let function = refusal(|dag| _ = dag.kernel("k", Source::new(Code::Loaded(Arc::new(())))));
+        assert_eq!(function, "kernel `k`: a graph file cannot hold a function that the program loaded");
+    }
+}
