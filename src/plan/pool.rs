@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::ancestry::Ancestry;
 use super::chains::Chains;
 use super::clocks::Clocks;
 use super::part::{Part, Ticks};
@@ -23,12 +24,29 @@ pub(super) struct Assignment {
 
 #[derive(Clone, Default)]
 struct Lane {
+    last: Option<usize>,
     free: Ticks,
     /// When the chains that were last on it are due to go on.
     due: BinaryHeap<Reverse<(Ticks, usize)>>,
 }
 
-pub(super) fn assign(part: &Part, chains: &Chains, capacity: &[usize], table: &Timetable) -> Assignment {
+/// What matters most when lanes are too few.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Aim {
+    FewWaits,
+    /// In a graph, a wait costs nothing, and each order that the DAG does not have is there for good.
+    Concurrency,
+}
+
+/// What is known of a part's shape before any lane is chosen.
+pub(super) struct Shape<'a> {
+    pub part: &'a Part,
+    pub ancestry: &'a Ancestry,
+    pub chains: &'a Chains,
+}
+
+pub(super) fn assign(shape: &Shape, capacity: &[usize], table: &Timetable, aim: Aim) -> Assignment {
+    let Shape { part, ancestry, chains } = shape;
     let mut first_lane = vec![0];
     capacity.iter().for_each(|lanes| first_lane.push(first_lane[first_lane.len() - 1] + lanes));
     let mut lanes = vec![Lane::default(); first_lane[capacity.len()]];
@@ -54,13 +72,16 @@ pub(super) fn assign(part: &Part, chains: &Chains, capacity: &[usize], table: &T
                 Some(&Reverse((due, _))) if due < chain_end[node] => 1,
                 _ => 0,
             };
-            (2 * waits + in_the_way, start, Reverse(lanes[lane].free))
+            // Costs are guesses, so behind an unrelated node it is safest on the lane that has been idle longest.
+            let unrelated = lanes[lane].last.is_some_and(|last| !ancestry.precedes(last, node));
+            let risk = if unrelated { lanes[lane].free } else { 0 };
+            (if aim == Aim::Concurrency { risk } else { 0 }, 2 * waits + in_the_way, start, risk)
         };
         let own = first_lane[part.context[node]]..first_lane[part.context[node] + 1];
         let lane = own.clone().filter(|&lane| lanes[lane].free <= deadline).min_by_key(trouble).unwrap_or(own.start);
         clocks.place(node, lane);
         end[node] = lanes[lane].free.max(ready) + part.cost[node];
-        lanes[lane].free = end[node];
+        (lanes[lane].last, lanes[lane].free) = (Some(node), end[node]);
         lanes[lane].due.extend(chains.next[node].map(|next| Reverse((table.start[next], next))));
     }
     let (lane, waits) = clocks.finish();

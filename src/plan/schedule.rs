@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::ancestry::Ancestry;
+use super::ancestry::{Ancestry, EXACT_NODES};
 use super::chains::Chains;
 use super::clocks::Clocks;
 use super::part::Part;
-use super::pool::{self, Assignment};
+use super::pool::{self, Aim, Assignment, Shape};
 use super::{paths, timetable};
 use crate::dag::Adjacency;
 
@@ -29,20 +29,19 @@ impl Schedule {
     }
 
     /// At most `limit` lanes for each context, with all of the part's concurrency if that is enough for it.
-    pub fn parallel(part: &Part, ancestry: Ancestry, limit: usize) -> Self {
+    pub fn parallel(part: &Part, ancestry: &Ancestry, limit: usize, aim: Aim) -> Self {
         if limit == 1 && part.contexts.len() == 1 {
             return Self::serial(part);
         }
         let chains = Chains::new(part);
-        let (lane, wanted) = chains.lanes(part, &ancestry);
-        drop(ancestry);
+        let (lane, wanted) = chains.lanes(part, ancestry);
         let Assignment { lane, waits, end } = if wanted.iter().all(|&wanted| wanted <= limit) {
             let waits = Adjacency::build(part.len(), |node, waits| {
                 waits.extend(part.preds.of(node).filter(|&pred| lane[pred] != lane[node]));
             });
             Assignment { lane, waits, end: paths::longest(&part.preds, 0..part.len(), |node| part.cost[node]) }
         } else {
-            share_lanes(part, &chains, &wanted, limit)
+            share_lanes(&Shape { part, ancestry, chains: &chains }, &wanted, limit, aim)
         };
         // By predicted start, so that no stream runs dry while the host issues work that cannot start yet.
         let key = |node: usize| (end[node] - part.cost[node], Reverse(part.rank[node]), node);
@@ -52,12 +51,21 @@ impl Schedule {
     }
 }
 
-fn share_lanes(part: &Part, chains: &Chains, wanted: &[usize], limit: usize) -> Assignment {
+fn share_lanes(shape: &Shape, wanted: &[usize], limit: usize, aim: Aim) -> Assignment {
     /// Time and memory go with nodes times lanes, so a large part gets fewer lanes, down to a floor.
     const NODES_TIMES_LANES: usize = 1 << 24;
     const FLOOR: usize = 64;
+    let part = shape.part;
     let limit = limit.min((NODES_TIMES_LANES / part.len() / wanted.len()).max(FLOOR));
     let capacity: Vec<_> = wanted.iter().map(|&wanted| wanted.min(limit)).collect();
-    let [late, early] = timetable::search(part, &capacity).map(|table| pool::assign(part, chains, &capacity, &table));
-    std::cmp::min_by_key(early, late, |found| (paths::greatest(found.end.iter().copied()), found.waits.edges()))
+    let [late, early] = timetable::search(part, &capacity);
+    let assign = |table| pool::assign(shape, &capacity, table, aim);
+    // The late timetable leaves the most room to save waits, and it is spent on that.
+    match aim {
+        Aim::Concurrency => assign(&early),
+        Aim::FewWaits if part.len() > EXACT_NODES => assign(&late),
+        Aim::FewWaits => std::cmp::min_by_key(assign(&early), assign(&late), |found| {
+            (paths::greatest(found.end.iter().copied()), found.waits.edges())
+        }),
+    }
 }

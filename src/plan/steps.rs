@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::model::{EventId, Segment, SegmentId, Step, StreamId, Work};
 use super::part::{Local, Part};
+use super::pool::Aim;
 use super::schedule::Schedule;
 use super::segments::{Pieces, is_cut};
 use super::{Mode, Options};
@@ -41,7 +42,8 @@ pub(super) fn issue(
         let (part, ancestry) = Part::new(dag, graph, costs, members, &mut local);
         let schedule = match options.mode {
             Mode::Serial => Schedule::serial(&part),
-            _ => Schedule::parallel(&part, ancestry, limit),
+            Mode::Graph => Schedule::parallel(&part, &ancestry, limit, Aim::Concurrency),
+            _ => Schedule::parallel(&part, &ancestry, limit, Aim::FewWaits),
         };
         let (head, stream_of) = streams.lend(&part, &schedule, at, |other| pieces.ancestry.precedes(other, at));
         let steps = write_steps(graph, &part, &schedule, &stream_of, &mut events);

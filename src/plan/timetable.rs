@@ -106,8 +106,7 @@ impl<'a> Search<'a> {
         self.order.clear();
         self.order.extend(keys.iter().copied().zip(0..));
         self.order.sort_unstable();
-        let longest = if part.len() <= EXACT_NODES { 4096 } else { 256 };
-        let mut loads: Vec<_> = self.capacity.iter().map(|&room| Load { longest, spans: vec![(0, room)] }).collect();
+        let mut loads: Vec<_> = self.capacity.iter().map(|&room| Load { spans: vec![(0, room)] }).collect();
         let (mut start, mut length) = (vec![0; part.len()], 0);
         for &(_, node) in &self.order {
             let ready = paths::greatest(links.of(node).map(|other| start[other] + part.cost[other]));
@@ -122,11 +121,12 @@ impl<'a> Search<'a> {
 struct Load {
     /// Each span's start and room. The last has no end, and all the room.
     spans: Vec<(Ticks, usize)>,
-    /// Past this many spans the oldest count as full, which bounds the cost of a booking.
-    longest: usize,
 }
 
 impl Load {
+    /// Past this many spans the oldest count as full, which bounds the cost of a booking.
+    const LONGEST: usize = 256;
+
     /// Takes room for `cost` at the first time from `ready` that has it.
     fn book(&mut self, ready: Ticks, cost: Ticks) -> Ticks {
         let spans = &mut self.spans;
@@ -157,8 +157,8 @@ impl Load {
                 spans.remove(edge);
             }
         }
-        if spans.len() > self.longest {
-            spans.drain(1..self.longest / 2);
+        if spans.len() > Self::LONGEST {
+            spans.drain(1..Self::LONGEST / 2);
             spans[0].1 = 0;
         }
         start
