@@ -151,6 +151,9 @@ impl Graph {
         if tasks > limits::TASKS {
             return Err(too_many("tasks", tasks, limits::TASKS));
         }
+        if dag.contexts.len() > limits::CONTEXTS {
+            return Err(too_many("contexts", dag.contexts.len(), limits::CONTEXTS));
+        }
         let mut problems = validate::problems(dag, home);
         let uses = dag.task_ids().flat_map(|id| dag[id].uses().into_iter().map(move |used| (id, used)));
         let hazards::Inferred { mut edges, joins } = hazards::infer(tasks, uses.collect());
@@ -160,7 +163,9 @@ impl Graph {
         }
         let succs = Adjacency::new(tasks + joins, edges);
         let mut graph = Self { tasks, preds: succs.reversed(), succs, order: Vec::new(), cost_us: Vec::new(), home };
-        graph.order = graph.order_by(TaskId::index);
+        // Most DAGs are declared in an order that they can run in.
+        let as_declared = joins == 0 && graph.succs.pairs().all(|(earlier, later)| earlier < later);
+        graph.order = if as_declared { dag.task_ids().collect() } else { graph.order_by(TaskId::index) };
         if graph.order.len() < graph.len() {
             problems.push(graph.cycle(dag));
         }

@@ -3,6 +3,7 @@
 pub(crate) const TASKS: usize = 4_000_000;
 /// Explicit and inferred together.
 pub(crate) const EDGES: usize = 32_000_000;
+pub(crate) const CONTEXTS: usize = 1024;
 /// Of one buffer.
 pub(crate) const BUFFER_BYTES: usize = 1 << 40;
 /// Of one task's cost, and of one `spin`: an hour.

@@ -26,6 +26,8 @@ mod pool;
 mod schedule;
 mod segments;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod timetable;
 
 use std::sync::Arc;

@@ -49,6 +49,8 @@ pub(crate) enum Work {
 /// A piece of the DAG that is issued whole, and starts once the segments in `after` have ended.
 ///
 /// Device segments are issued one at a time, in any order that `after` allows, so they may share streams and events.
+/// A captured segment runs on its head alone, so two that share another stream can still run at once: library state
+/// must be kept for each pair of a head and a stream, not for each stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Segment {
     pub work: Work,

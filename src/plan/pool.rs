@@ -27,7 +27,7 @@ struct Lane {
     last: Option<usize>,
     free: Ticks,
     /// When the chains that were last on it are due to go on.
-    due: BinaryHeap<Reverse<(Ticks, usize)>>,
+    due: BinaryHeap<Reverse<Ticks>>,
 }
 
 /// What matters most when lanes are too few.
@@ -68,8 +68,8 @@ pub(super) fn assign(shape: &Shape, capacity: &[usize], table: &Timetable, aim: 
             let start = lanes[lane].free.max(ready);
             // In half waits: a chain that is pushed off its lane costs a wait, and one that is interleaved may.
             let in_the_way = match lanes[lane].due.peek() {
-                Some(&Reverse((due, _))) if due < start + part.cost[node] => 2,
-                Some(&Reverse((due, _))) if due < chain_end[node] => 1,
+                Some(&Reverse(due)) if due < start + part.cost[node] => 2,
+                Some(&Reverse(due)) if due < chain_end[node] => 1,
                 _ => 0,
             };
             // Costs are guesses, so behind an unrelated node it is safest on the lane that has been idle longest.
@@ -82,7 +82,7 @@ pub(super) fn assign(shape: &Shape, capacity: &[usize], table: &Timetable, aim: 
         clocks.place(node, lane);
         end[node] = lanes[lane].free.max(ready) + part.cost[node];
         (lanes[lane].last, lanes[lane].free) = (Some(node), end[node]);
-        lanes[lane].due.extend(chains.next[node].map(|next| Reverse((table.start[next], next))));
+        lanes[lane].due.extend(chains.next[node].map(|next| Reverse(table.start[next])));
     }
     let (lane, waits) = clocks.finish();
     Assignment { lane, waits, end }

@@ -25,13 +25,17 @@ pub(super) fn is_cut(task: &TaskDecl, mode: Mode) -> bool {
 pub(super) fn split(dag: &Dag, graph: &Graph, mode: Mode) -> Pieces {
     /// Nodes and edges visited, past which counting cuts takes the place of telling them apart.
     const EXACT_WORK: usize = 1 << 25;
+    split_within(dag, graph, mode, EXACT_WORK)
+}
+
+pub(super) fn split_within(dag: &Dag, graph: &Graph, mode: Mode, exact_work: usize) -> Pieces {
     let cuts: Vec<_> = dag.task_ids().filter(|&id| is_cut(&dag[id], mode)).map(TaskId::index).collect();
     if cuts.is_empty() {
         let members = Vec::from_iter((graph.len() > 0).then(|| graph.order.clone()));
         let (ancestry, after) = Ancestry::reduce(&Adjacency::build(members.len(), |_, _| ()));
         return Pieces { members, after, ancestry };
     }
-    let exact = cuts.len().div_ceil(64) * (graph.len() + graph.preds.edges()) <= EXACT_WORK;
+    let exact = cuts.len().div_ceil(64) * (graph.len() + graph.preds.edges()) <= exact_work;
     let mut keys = if exact { by_sets(graph, &cuts) } else { by_depths(graph, &cuts) };
     cuts.iter().for_each(|&cut| keys[cut].1 = graph.len() + cut);
 

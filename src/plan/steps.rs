@@ -125,9 +125,11 @@ impl StreamPool {
     fn take(&mut self, context: Context, has_ended: impl Fn(usize) -> bool) -> StreamId {
         const SEARCHED: usize = 64;
         let (idle, count) = (self.idle.entry(context).or_default(), self.counts.entry(context).or_default());
-        let recent = idle.iter().enumerate().rev().take(SEARCHED);
-        let ended = recent.filter(|(_, (_, user))| has_ended(*user)).min_by_key(|(_, (stream, _))| *stream);
-        let at = ended.map(|(at, _)| at).or((*count >= self.limit).then_some(0));
+        // The latest users are the likely predecessors, and the earliest have had the longest to end.
+        let searched =
+            (0..idle.len().min(SEARCHED)).chain(idle.len().saturating_sub(SEARCHED).max(SEARCHED)..idle.len());
+        let ended = searched.filter(|&at| has_ended(idle[at].1)).min_by_key(|&at| idle[at].0);
+        let at = ended.or((*count >= self.limit).then_some(0));
         at.and_then(|at| idle.remove(at)).map(|(stream, _)| stream).unwrap_or_else(|| {
             *count += 1;
             self.contexts.push(context);
