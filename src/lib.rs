@@ -8,10 +8,15 @@ mod format;
 
 mod plan;
 
+mod driver;
+
+pub use cudarc;
 pub use dag::{
     Access, Arg, Args, Array, Buffer, BufferInfo, BufferSpec, Context, ContextSpec, Dag, Dims, Element, Extent, Gemm,
     Init, Kernel, Launch, Param, Pitch, Role, Source, Spin, Summary, Task, TaskBuilder, Type,
 };
+pub use driver::cuda::CUDA_HEADER;
+pub use driver::{Device, primitives};
 pub use error::{BoxError, DriverError, Error, ErrorKind, Result};
 pub use format::{Format, OutputFile, Pattern};
 pub use plan::{Mode, Options, Plan, Streams, inspect};

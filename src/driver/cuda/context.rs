@@ -1,0 +1,188 @@
+//! Primary, separate and green contexts.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaStream};
+
+use super::api::{Raw, cu};
+use super::green::Green;
+use super::memory::Memory;
+use super::module::CudaModule;
+use super::stream::{OwnEvent, PoolStream};
+use super::{Current, Tidy, describe, device_handle, from_cudarc, while_nobody_captures};
+use crate::driver::{Allocation, Context, Device, Event, Image, Module, Stream};
+use crate::error::Result;
+
+pub(super) struct Cx {
+    /// For transfers outside runs. The legacy stream would synchronize with the caller's streams.
+    pub transfers: Tidy<Arc<CudaStream>>,
+    /// A wrapper of our own, with cudarc's event tracking off. The caller's wrapper keeps its own setting.
+    pub wrapper: Wrapper,
+    device: Device,
+    memory_id: usize,
+    /// The driver's priorities, the least urgent first.
+    priorities: (i32, i32),
+}
+
+pub(super) struct Wrapper {
+    context: Option<Arc<CudaContext>>,
+    /// Who destroys the context, where cudarc must not.
+    owner: Option<Box<dyn Send + Sync>>,
+}
+
+impl Wrapper {
+    /// # Safety
+    ///
+    /// `raw` is a context of this device, which `owner` keeps alive, or which the wrapper is to destroy.
+    unsafe fn around(ordinal: u32, raw: Raw, owner: Option<Box<dyn Send + Sync>>) -> Result<Self> {
+        // SAFETY: as the caller promises. Where there is an owner, `drop` keeps cudarc from destroying it.
+        let context = unsafe { CudaContext::from_raw_context(ordinal as usize, device_handle(ordinal)?, raw as _) };
+        Ok(Self { context: Some(context.map_err(from_cudarc("cuCtxSetCurrent"))?), owner })
+    }
+}
+
+impl std::ops::Deref for Wrapper {
+    type Target = Arc<CudaContext>;
+
+    fn deref(&self) -> &Arc<CudaContext> {
+        self.context.as_ref().expect("it is taken only on drop")
+    }
+}
+
+impl Drop for Wrapper {
+    fn drop(&mut self) {
+        let _current = Current::keep();
+        let Some(context) = self.context.take() else { return };
+        let Some(owner) = self.owner.take() else {
+            return if context.is_primary() { drop(context) } else { while_nobody_captures(|| drop(context)) };
+        };
+        match Arc::try_unwrap(context) {
+            Ok(context) => std::mem::forget(context),
+            // A closure has kept one of our streams, so the context must stay for good.
+            Err(context) => std::mem::forget((context, owner)),
+        }
+    }
+}
+
+impl Cx {
+    pub fn primary(ordinal: u32) -> Result<Arc<Self>> {
+        device_handle(ordinal)?;
+        let _current = Current::keep();
+        let context = CudaContext::new(ordinal as usize).map_err(from_cudarc("cuDevicePrimaryCtxRetain"))?;
+        Self::new(Wrapper { context: Some(context), owner: None }, None)
+    }
+
+    pub fn separate(ordinal: u32) -> Result<Arc<Self>> {
+        let (device, mut raw) = (device_handle(ordinal)?, 0);
+        let _current = Current::keep();
+        // SAFETY: the pointers are to a local. Creating pushes the context, so it is popped; then it is the wrapper's.
+        let wrapper = unsafe {
+            cu!(cuCtxCreate_v2(&mut raw, 0, device))?;
+            cu!(cuCtxPopCurrent_v2(&mut raw))?;
+            Wrapper::around(ordinal, raw, None)?
+        };
+        Self::new(wrapper, None)
+    }
+
+    pub fn borrowed(context: &Arc<CudaContext>) -> Result<Arc<Self>> {
+        let ordinal = context.ordinal() as u32;
+        device_handle(ordinal)?;
+        let _current = Current::keep();
+        // SAFETY: the caller's wrapper keeps it alive.
+        Self::new(unsafe { Wrapper::around(ordinal, context.cu_ctx() as Raw, Some(Box::new(context.clone())))? }, None)
+    }
+
+    pub fn green(primary: &Arc<Self>, green: Green) -> Result<Arc<Self>> {
+        let _current = Current::keep();
+        let (ordinal, raw) = (primary.device.ordinal, green.context()?);
+        // SAFETY: the green context keeps it alive, and is dropped before its primary one.
+        let wrapper = unsafe { Wrapper::around(ordinal, raw, Some(Box::new((green, primary.clone()))))? };
+        Self::new(wrapper, Some(primary.memory_id))
+    }
+
+    fn new(wrapper: Wrapper, memory_id: Option<usize>) -> Result<Arc<Self>> {
+        // SAFETY: nothing has been allocated through this wrapper, and cudag orders all that it runs there.
+        unsafe { wrapper.disable_event_tracking() };
+        let _current = Current::enter(&wrapper)?;
+        let mut priorities = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { cu!(cuCtxGetStreamPriorityRange(&mut priorities.0, &mut priorities.1))? };
+        Ok(Arc::new(Self {
+            transfers: Tidy::new(wrapper.new_stream().map_err(from_cudarc("cuStreamCreate"))?),
+            device: describe(wrapper.ordinal() as u32)?,
+            memory_id: memory_id.unwrap_or(wrapper.cu_ctx() as usize),
+            priorities,
+            wrapper,
+        }))
+    }
+
+    #[inline]
+    pub fn enter(&self) -> Result<Current> {
+        Current::enter(&self.wrapper)
+    }
+
+    /// The driver's priority for a level from 0 to 5.
+    pub fn priority(&self, level: u8) -> i32 {
+        let (least, greatest) = self.priorities;
+        least + (greatest - least) * i32::from(level) / 5
+    }
+
+    unsafe fn transfer(&self, to: usize, from: usize, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let (_current, stream) = (self.enter()?, self.transfers.cu_stream() as Raw);
+        // SAFETY: the caller vouches for both ranges until this returns, and it returns once the copy has ended.
+        unsafe { cu!(cuMemcpyAsync(to, from, bytes, stream)).and(cu!(cuStreamSynchronize(stream))) }
+    }
+}
+
+impl Context for Cx {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn memory_id(&self) -> usize {
+        self.memory_id
+    }
+
+    fn free_bytes(&self) -> Result<usize> {
+        let (_current, mut free, mut total) = (self.enter()?, 0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { cu!(cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free)
+    }
+
+    fn stream(self: Arc<Self>) -> Result<Arc<dyn Stream>> {
+        Ok(Arc::new(PoolStream::new(self)?))
+    }
+
+    fn event(self: Arc<Self>, timed: bool) -> Result<Arc<dyn Event>> {
+        Ok(Arc::new(OwnEvent::new(self, timed)?))
+    }
+
+    fn allocate(self: Arc<Self>, bytes: usize, pinned: bool) -> Result<Box<dyn Allocation>> {
+        let memory = Memory::new(&self.wrapper, bytes, pinned)?;
+        memory.zero(&self.transfers)?;
+        Ok(Box::new((memory, self)))
+    }
+
+    fn load(self: Arc<Self>, image: Image<'_>) -> Result<Arc<dyn Module>> {
+        Ok(Arc::new(CudaModule::load(self, image)?))
+    }
+
+    unsafe fn read(&self, address: usize, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the source, and the target is borrowed.
+        unsafe { self.transfer(into.as_mut_ptr().expose_provenance(), address, into.len()) }
+    }
+
+    unsafe fn write(&self, address: usize, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the target, and the source is borrowed.
+        unsafe { self.transfer(address, from.as_ptr().expose_provenance(), from.len()) }
+    }
+}
+
+impl Allocation for (Memory, Arc<Cx>) {
+    fn address(&self) -> usize {
+        self.0.address
+    }
+}

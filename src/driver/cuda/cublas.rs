@@ -1,0 +1,119 @@
+//! The one cuBLAS call that `gemm` needs, with a handle and a workspace for one stream.
+
+use std::ffi::c_void;
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::CudaStream;
+
+use super::api::Raw;
+use super::library::{self, Status, function_table};
+use super::memory::Memory;
+use super::{Current, Tidy};
+use crate::dag::{Gemm, Type};
+use crate::error::{DriverError, Error, ErrorKind, Result};
+
+function_table!(Cublas {
+    fn cublasCreate_v2(handle: *mut Raw);
+    fn cublasDestroy_v2(handle: Raw);
+    fn cublasSetStream_v2(handle: Raw, stream: Raw);
+    fn cublasSetWorkspace_v2(handle: Raw, address: usize, bytes: usize);
+    fn cublasGemmEx(
+        handle: Raw, trans_a: u32, trans_b: u32, m: i32, n: i32, k: i32,
+        alpha: *const c_void, a: usize, a_type: u32, a_pitch: i32, b: usize, b_type: u32, b_pitch: i32,
+        beta: *const c_void, c: usize, c_type: u32, c_pitch: i32, compute: u32, algorithm: i32,
+    );
+});
+
+impl Cublas {
+    fn get() -> Result<&'static Self> {
+        const FILES: [&str; 5] =
+            ["libcublas.so", "libcublas.so.13", "libcublas.so.12", "cublas64_13.dll", "cublas64_12.dll"];
+        static CUBLAS: OnceLock<Result<Cublas>> = OnceLock::new();
+        CUBLAS.get_or_init(|| library::open("cuBLAS", &FILES).map(Self::new)).as_ref().map_err(Error::clone)
+    }
+
+    fn check(&self, status: Status) -> Result<()> {
+        status.or(|call, code| {
+            let name = library::status_name(&self.library, "cublasGetStatusName", code);
+            Error::from_driver(ErrorKind::Driver, DriverError { call, code, name })
+        })
+    }
+}
+
+pub(crate) struct Blas {
+    cublas: &'static Cublas,
+    handle: Raw,
+    /// Without one of its own, cuBLAS allocates inside a capture.
+    workspace: Memory,
+    stream: Tidy<Arc<CudaStream>>,
+}
+
+impl Blas {
+    pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
+        /// What cuBLAS recommends for Hopper, and more than older GPUs use.
+        const WORKSPACE_BYTES: usize = 32 << 20;
+        let (cublas, _current, mut handle) = (Cublas::get()?, Current::enter(stream.context())?, 0);
+        let workspace = Memory::new(stream.context(), WORKSPACE_BYTES, false)?;
+        // SAFETY: the pointer is to a local.
+        cublas.check(unsafe { cublas.cublasCreate_v2(&mut handle) })?;
+        let blas = Self { cublas, handle, workspace, stream: Tidy::new(stream.clone()) };
+        // SAFETY: the stream and the workspace outlive the handle. Setting the stream resets the workspace.
+        unsafe {
+            cublas.check(cublas.cublasSetStream_v2(handle, stream.cu_stream() as Raw))?;
+            cublas.check(cublas.cublasSetWorkspace_v2(handle, blas.workspace.address, WORKSPACE_BYTES))?;
+        }
+        Ok(blas)
+    }
+
+    /// # Safety
+    ///
+    /// The addresses hold row-major matrices of this float type and shape until the product has ended.
+    pub unsafe fn gemm(&mut self, ty: Type, shape: Gemm, [a, b, c]: [usize; 3]) -> Result<()> {
+        const COMPUTE_32F: u32 = 68;
+        const COMPUTE_64F: u32 = 70;
+        const DEFAULT_ALGORITHM: i32 = -1;
+        let (single, double) = ([shape.alpha as f32, shape.beta as f32], [shape.alpha, shape.beta]);
+        let narrow = single.each_ref().map(|factor| std::ptr::from_ref(factor).cast());
+        let (data, compute, [alpha, beta]) = match ty {
+            Type::F16 => (2, COMPUTE_32F, narrow),
+            Type::Bf16 => (14, COMPUTE_32F, narrow),
+            Type::F32 => (0, COMPUTE_32F, narrow),
+            _ => (1, COMPUTE_64F, double.each_ref().map(|factor| std::ptr::from_ref(factor).cast())),
+        };
+        let [m, n, k] = [shape.m, shape.n, shape.k].map(|size| size as i32);
+        let (a_pitch, b_pitch) = (if shape.trans_a { m } else { k }, if shape.trans_b { k } else { n });
+        let (trans_a, trans_b) = (shape.trans_a.into(), shape.trans_b.into());
+        // SAFETY: as the caller promises. cuBLAS is column-major, so it is asked for the transpose, b' * a'.
+        self.cublas.check(unsafe {
+            self.cublas.cublasGemmEx(
+                self.handle,
+                trans_b,
+                trans_a,
+                n,
+                m,
+                k,
+                alpha,
+                b,
+                data,
+                b_pitch,
+                a,
+                data,
+                a_pitch,
+                beta,
+                c,
+                data,
+                n,
+                compute,
+                DEFAULT_ALGORITHM,
+            )
+        })
+    }
+}
+
+impl Drop for Blas {
+    fn drop(&mut self) {
+        let _current = Current::enter(self.stream.context());
+        // SAFETY: the handle is ours.
+        let _ = unsafe { self.cublas.cublasDestroy_v2(self.handle) };
+    }
+}

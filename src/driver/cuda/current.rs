@@ -1,0 +1,87 @@
+//! Leaving the thread's current context as it was found.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+
+use cudarc::driver::CudaContext;
+
+use super::api::{Raw, cu, loaded_api};
+use crate::error::Result;
+
+/// Puts the earlier context back when dropped.
+#[must_use]
+pub(crate) struct Current {
+    restore: Option<Raw>,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl Current {
+    /// Makes `context` current. Where it already is, that costs one read of thread-local state.
+    #[inline]
+    pub fn enter(context: &CudaContext) -> Result<Self> {
+        let (mut before, wanted) = (0, context.cu_ctx() as Raw);
+        // SAFETY: the pointer is to a local, and `context` keeps its handle valid.
+        unsafe {
+            cu!(cuCtxGetCurrent(&mut before))?;
+            if before != wanted {
+                cu!(cuCtxSetCurrent(wanted))?;
+            }
+        }
+        Ok(Self { restore: (before != wanted).then_some(before), _this_thread: PhantomData })
+    }
+
+    /// For around calls into cudarc or the user's code, which switch contexts and do not switch back.
+    pub fn keep() -> Self {
+        let mut before = 0;
+        // SAFETY: the pointer is to a local.
+        let known = loaded_api().is_some_and(|api| unsafe { api.cuCtxGetCurrent(&mut before) }.code == Some(0));
+        Self { restore: known.then_some(before), _this_thread: PhantomData }
+    }
+}
+
+impl Drop for Current {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(before) = self.restore {
+            // SAFETY: it was this thread's context a moment ago, or null.
+            let _ = unsafe { cu!(cuCtxSetCurrent(before)) };
+        }
+    }
+}
+
+/// A value that may hold cudarc's objects, whose drop would leave their context current.
+pub(crate) struct Tidy<T>(ManuallyDrop<T>);
+
+impl<T> Tidy<T> {
+    pub fn new(value: T) -> Self {
+        Self(ManuallyDrop::new(value))
+    }
+
+    pub fn into_inner(self) -> T {
+        // SAFETY: `self` is not dropped, so the value is taken once.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
+    }
+}
+
+impl<T> Deref for Tidy<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Tidy<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T> Drop for Tidy<T> {
+    fn drop(&mut self) {
+        let _current = Current::keep();
+        // SAFETY: the value is never used again.
+        unsafe { ManuallyDrop::drop(&mut self.0) }
+    }
+}

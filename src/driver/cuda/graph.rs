@@ -1,0 +1,140 @@
+//! Captures and instantiated graphs behind the driver interface.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+
+use super::Current;
+use super::api::*;
+use super::module::Kernel;
+use super::stream::PoolStream;
+use crate::driver::primitives::{self, CaptureMode, CaptureStatus, GraphExec, StreamExt, capture_info};
+use crate::driver::{Capture, CopyCall, Graph, KernelCall, Node, Stream, own};
+use crate::error::{Error, ErrorKind, Result};
+
+static CAPTURES: RwLock<()> = RwLock::new(());
+
+thread_local! {
+    static CAPTURING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, which may synchronize a whole context, as making and destroying library handles does. That would
+/// invalidate every capture in the context, even other threads' thread-local ones.
+pub(crate) fn while_nobody_captures<R>(work: impl FnOnce() -> R) -> R {
+    if CAPTURING.replace(true) {
+        return work();
+    }
+    let _held = Held(CAPTURES.write().unwrap_or_else(PoisonError::into_inner));
+    work()
+}
+
+/// This thread holds `CAPTURES`, and must not wait for it again.
+struct Held<G>(G);
+
+impl<G> Drop for Held<G> {
+    fn drop(&mut self) {
+        CAPTURING.set(false);
+    }
+}
+
+pub(super) struct Capturing<'a> {
+    capture: primitives::Capture<'a>,
+    head: &'a PoolStream,
+    _held: Option<Held<RwLockReadGuard<'static, ()>>>,
+}
+
+impl<'a> Capturing<'a> {
+    pub fn begin(head: &'a PoolStream) -> Result<Self> {
+        let held = (!CAPTURING.replace(true)).then(|| Held(CAPTURES.read().unwrap_or_else(PoisonError::into_inner)));
+        Ok(Self { capture: head.stream.capture(CaptureMode::ThreadLocal)?, head, _held: held })
+    }
+}
+
+impl Capture for Capturing<'_> {
+    fn nodes(&self) -> Result<usize> {
+        let (info, mut count) = (capture_info(&self.head.stream)?, 0);
+        if !matches!(info.status, CaptureStatus::Active { .. }) {
+            return Err(Error::new(ErrorKind::Task, "it made a call that cannot be captured"));
+        }
+        // SAFETY: the graph lives while its capture is active, and a null array asks only for the count.
+        unsafe { cu!(cuGraphGetNodes(info.graph, std::ptr::null_mut(), &mut count)) }.map(|()| count)
+    }
+
+    fn finish(self: Box<Self>, priorities: Option<&[(Range<usize>, u8)]>) -> Result<Box<dyn Graph>> {
+        const KERNEL_NODE: u32 = 0;
+        const ALLOCATION_NODE: u32 = 10;
+        const USE_NODE_PRIORITY: u64 = 8;
+        let Self { capture, head, _held } = *self;
+        let graph = capture.finish()?;
+        let _current = Current::enter(head.stream.context())?;
+        let kind = |node| {
+            let mut kind = 0;
+            // SAFETY: the pointer is to a local, and the node is `graph`'s.
+            unsafe { cu!(cuGraphNodeGetType(node, &mut kind)) }.map(|()| kind)
+        };
+        let (nodes, mut allocating_nodes) = (graph.nodes()?, 0);
+        for &node in &nodes {
+            allocating_nodes += usize::from(kind(node)? == ALLOCATION_NODE);
+        }
+        for (range, level) in priorities.unwrap_or_default() {
+            for &node in nodes.get(range.clone()).unwrap_or_default() {
+                if kind(node)? == KERNEL_NODE {
+                    // SAFETY: the pointer is to a temporary, and the node is `graph`'s.
+                    unsafe {
+                        cu!(cuGraphKernelNodeSetAttribute(node, PRIORITY_ATTRIBUTE, &head.priority(*level).into()))?
+                    };
+                }
+            }
+        }
+        // SAFETY: whoever issued the captured work vouched for it at each launch.
+        let exec = unsafe { graph.instantiate_with(priorities.map_or(0, |_| USE_NODE_PRIORITY))? };
+        // SAFETY: both handles are live. Uploading runs nothing, and takes that cost out of the first launch.
+        unsafe { cu!(cuGraphUpload(exec.raw, head.stream.cu_stream() as Raw))? };
+        Ok(Box::new(Instantiated { exec, allocating_nodes }))
+    }
+}
+
+struct Instantiated {
+    exec: GraphExec,
+    allocating_nodes: usize,
+}
+
+impl Graph for Instantiated {
+    fn launch(&mut self, stream: &dyn Stream) -> Result<()> {
+        self.exec.launch(&own::<PoolStream>(stream)?.stream)
+    }
+
+    fn allocating_nodes(&self) -> usize {
+        self.allocating_nodes
+    }
+
+    unsafe fn set_kernel(&mut self, node: Node, call: &KernelCall) -> Result<()> {
+        let kernel = own::<Kernel>(&*call.function)?;
+        let _current = kernel.enter()?;
+        let (grid, block, shared_bytes, params) = (call.grid, call.block, call.shared_bytes, call.args.as_params());
+        let update = KernelNode { function: kernel.raw, grid, block, shared_bytes, params, unused: [0; 3] };
+        // SAFETY: the caller vouches for the launch, and `exec` keeps the node's graph alive.
+        unsafe { cu!(cuGraphExecKernelNodeSetParams_v2(self.exec.raw, node.0, &update)) }
+    }
+
+    unsafe fn set_copy(&mut self, node: Node, stream: &dyn Stream, call: &CopyCall) -> Result<()> {
+        let context = own::<PoolStream>(stream)?.stream.context();
+        let (_current, mut copy) = (Current::enter(context)?, Copy3d::default());
+        // SAFETY: the pointer is to a local, and `exec` keeps the node's graph alive.
+        unsafe { cu!(cuGraphMemcpyNodeGetParams(node.0, &mut copy))? };
+        // An update may not change the kinds of memory, so they stay as the capture found them.
+        for (side, address) in [(&mut copy.from, call.from), (&mut copy.to, call.to)] {
+            let (host, device) = if side.memory_type == HOST_MEMORY { (address, 0) } else { (0, address) };
+            *side = Side3d { memory_type: side.memory_type, host, device, ..Side3d::default() };
+        }
+        copy.bytes = call.bytes;
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { cu!(cuGraphExecMemcpyNodeSetParams(self.exec.raw, node.0, &copy, context.cu_ctx() as Raw)) }
+    }
+
+    fn set_enabled(&mut self, node: Node, enabled: bool) -> Result<()> {
+        let _current = self.exec.enter()?;
+        // SAFETY: `exec` keeps the node's graph alive.
+        unsafe { cu!(cuGraphNodeSetEnabled(self.exec.raw, node.0, enabled.into())) }
+    }
+}

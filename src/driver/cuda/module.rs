@@ -1,0 +1,140 @@
+//! Loading code, and what the driver knows of its functions.
+
+use std::ffi::CString;
+use std::sync::Arc;
+
+use cudarc::driver::CudaFunction;
+
+use super::api::{Raw, api, cu};
+use super::context::Cx;
+use super::{Current, Tidy, nvrtc, text_before_nul};
+use crate::driver::{Context, Function, Image, Module, Signature};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) struct CudaModule {
+    raw: Raw,
+    context: Arc<Cx>,
+}
+
+impl CudaModule {
+    pub fn load(context: Arc<Cx>, image: Image<'_>) -> Result<Self> {
+        const LOG_AND_ITS_SIZE: [u32; 2] = [5, 6];
+        const MAGIC: [&[u8]; 2] = [b"\x7fELF", b"\x50\xed\x55\xba"];
+        let compiled;
+        let bytes = match image {
+            Image::Cuda { text, path, options } => {
+                compiled = nvrtc::compile(text, path, options, context.device().compute_capability)?;
+                &compiled
+            }
+            Image::Ptx(text) => text.as_bytes(),
+            Image::Binary(bytes) if MAGIC.iter().any(|magic| bytes.starts_with(magic)) => bytes,
+            Image::Binary(_) => return Err(Error::invalid("it is neither a cubin nor a fatbin")),
+        };
+        // Aligned for a fatbin's header, and ended by the NUL that PTX needs.
+        let mut words = vec![0u64; bytes.len() / 8 + 1];
+        bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
+        let (_current, mut raw, mut log) = (context.enter()?, 0, [0u8; 4096]);
+        let mut values = [log.as_mut_ptr().expose_provenance(), log.len() - 1];
+        // SAFETY: the pointers are to locals, and there are two options with their values.
+        let loaded = unsafe {
+            cu!(cuModuleLoadDataEx(&mut raw, words.as_ptr().cast(), 2, LOG_AND_ITS_SIZE.as_ptr(), values.as_mut_ptr()))
+        };
+        loaded.map_err(|error| {
+            let bad_image = error.driver().is_some_and(|cause| matches!(cause.code, 200 | 209 | 218 | 222 | 300));
+            let error = if bad_image { error.with_kind(ErrorKind::Invalid) } else { error };
+            if log[0] == 0 { error } else { error.advise(text_before_nul(&log)) }
+        })?;
+        Ok(Self { raw, context })
+    }
+}
+
+impl Module for CudaModule {
+    fn function(self: Arc<Self>, entry: &str) -> Result<Arc<dyn Function>> {
+        const NOT_FOUND: i32 = 500;
+        let name = CString::new(entry).map_err(|error| Error::invalid(error.to_string()))?;
+        let (_current, mut raw) = (self.context.enter()?, 0);
+        // SAFETY: the pointers are to locals, and the module is ours.
+        match unsafe { cu!(cuModuleGetFunction(&mut raw, self.raw, name.as_ptr())) } {
+            Err(error) if error.driver().is_some_and(|cause| cause.code == NOT_FOUND) => {
+                Err(Error::invalid(format!("its code has no function `{entry}`; is that declared `extern \"C\"`?")))
+            }
+            Err(error) => Err(error),
+            Ok(()) => Ok(Arc::new(Kernel::new(raw, self.context.clone(), Box::new(self.clone()))?)),
+        }
+    }
+}
+
+impl Drop for CudaModule {
+    fn drop(&mut self) {
+        let _current = self.context.enter();
+        // SAFETY: the module is ours, and its functions, which hold it, are gone.
+        let _ = unsafe { cu!(cuModuleUnload(self.raw)) };
+    }
+}
+
+pub(super) struct Kernel {
+    pub raw: Raw,
+    signature: Signature,
+    _module: Box<dyn Send + Sync>,
+    context: Arc<Cx>,
+}
+
+const BLOCK_THREADS: u32 = 0;
+const STATIC_SHARED_BYTES: u32 = 1;
+const PTX_VERSION: u32 = 5;
+const DYNAMIC_SHARED_BYTES: u32 = 8;
+
+fn attribute(function: Raw, attribute: u32) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: the pointer is to a local, and callers hold the function's module.
+    unsafe { cu!(cuFuncGetAttribute(&mut value, attribute, function)) }.map(|()| value as u32)
+}
+
+impl Kernel {
+    pub fn enter(&self) -> Result<Current> {
+        self.context.enter()
+    }
+
+    fn new(raw: Raw, context: Arc<Cx>, module: Box<dyn Send + Sync>) -> Result<Self> {
+        let (_current, api) = (context.enter()?, api()?);
+        if api.cuFuncLoad.is_some() {
+            // SAFETY: `module` keeps the function valid.
+            unsafe { cu!(cuFuncLoad(raw))? };
+        }
+        let size = |index| {
+            let (mut offset, mut size) = (0, 0);
+            // SAFETY: the pointers are to locals. An index past the last parameter is an ordinary error.
+            (unsafe { api.cuFuncGetParamInfo(raw, index, &mut offset, &mut size) }.code == Some(0)).then_some(size)
+        };
+        let signature = Signature {
+            params: api.cuFuncGetParamInfo.map(|_| (0..).map_while(size).collect()),
+            block_threads: attribute(raw, BLOCK_THREADS)?,
+            shared_bytes: context.device().shared_bytes.saturating_sub(attribute(raw, STATIC_SHARED_BYTES)?),
+            programmatic: context.device().programmatic && attribute(raw, PTX_VERSION)? >= 90,
+        };
+        Ok(Self { raw, signature, _module: module, context })
+    }
+}
+
+impl Function for Kernel {
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn allow_shared(&self, bytes: u32) -> Result<()> {
+        let _current = self.context.enter()?;
+        if bytes <= attribute(self.raw, DYNAMIC_SHARED_BYTES)? {
+            return Ok(());
+        }
+        // SAFETY: the function is valid, and the limit only rises.
+        unsafe { cu!(cuFuncSetAttribute(self.raw, DYNAMIC_SHARED_BYTES, bytes as i32)) }
+    }
+}
+
+/// The caller's function, which is to be launched in `context`.
+pub(crate) fn adopt_function(context: Arc<dyn Context>, function: &CudaFunction) -> Result<Arc<dyn Function>> {
+    let _current = Current::keep();
+    let context = (context as Arc<dyn std::any::Any + Send + Sync>).downcast::<Cx>();
+    let context = context.map_err(|_| Error::invalid("CUDA objects cannot be used with `sim`"))?;
+    Ok(Arc::new(Kernel::new(function.cu_function() as Raw, context, Box::new(Tidy::new(function.clone())))?))
+}

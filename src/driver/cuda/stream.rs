@@ -1,0 +1,158 @@
+//! Streams and events behind the driver interface.
+
+use std::sync::Arc;
+
+use cudarc::driver::CudaStream;
+
+use super::api::*;
+use super::context::Cx;
+use super::graph::Capturing;
+use super::module::Kernel;
+use super::{Current, Tidy, from_cudarc};
+use crate::driver::primitives::{CaptureStatus, RawEvent, StreamExt, capture_info};
+use crate::driver::{Capture, CopyCall, Event, KernelCall, Model, Node, Stream, own};
+use crate::error::{Error, Result};
+
+pub(super) struct OwnEvent {
+    event: RawEvent,
+    _context: Arc<Cx>,
+}
+
+impl OwnEvent {
+    pub fn new(context: Arc<Cx>, timed: bool) -> Result<Self> {
+        let flags = if timed { 0 } else { RawEvent::UNTIMED };
+        Ok(Self { event: RawEvent::new(&context.wrapper, flags)?, _context: context })
+    }
+}
+
+fn raw_event(event: &dyn Event) -> Result<&RawEvent> {
+    let event: &dyn std::any::Any = event;
+    event.downcast_ref::<OwnEvent>().map_or_else(|| own(event), |own| Ok(&own.event))
+}
+
+impl Event for RawEvent {
+    fn is_done(&self) -> Result<bool> {
+        self.query()
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        RawEvent::synchronize(self)
+    }
+
+    fn us_since(&self, start: &dyn Event) -> Result<f64> {
+        Ok(f64::from(self.ms_since(raw_event(start)?)?) * 1e3)
+    }
+}
+
+impl Event for OwnEvent {
+    fn is_done(&self) -> Result<bool> {
+        self.event.is_done()
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.event.synchronize()
+    }
+
+    fn us_since(&self, start: &dyn Event) -> Result<f64> {
+        self.event.us_since(start)
+    }
+}
+
+/// One of ours, or the caller's, which has no `context` and is only recorded on and made to wait.
+pub(super) struct PoolStream {
+    pub stream: Tidy<Arc<CudaStream>>,
+    context: Option<Arc<Cx>>,
+}
+
+pub(crate) fn adopt_stream(stream: &Arc<CudaStream>) -> impl Stream + use<> {
+    PoolStream { stream: Tidy::new(stream.clone()), context: None }
+}
+
+/// A new event, recorded on the caller's stream now.
+pub(crate) fn mark(stream: &CudaStream) -> Result<Arc<dyn Event>> {
+    let event = RawEvent::new(stream.context(), RawEvent::UNTIMED)?;
+    event.record(stream, false)?;
+    Ok(Arc::new(event))
+}
+
+impl PoolStream {
+    pub fn new(context: Arc<Cx>) -> Result<Self> {
+        let _current = context.enter()?;
+        let stream = context.wrapper.new_stream().map_err(from_cudarc("cuStreamCreate"))?;
+        Ok(Self { stream: Tidy::new(stream), context: Some(context) })
+    }
+
+    #[inline]
+    fn enter(&self) -> Result<(Current, Raw)> {
+        Ok((Current::enter(self.stream.context())?, self.stream.cu_stream() as Raw))
+    }
+
+    pub fn priority(&self, level: u8) -> i32 {
+        self.context.as_ref().map_or(0, |context| context.priority(level))
+    }
+}
+
+impl Stream for PoolStream {
+    unsafe fn launch(&self, call: &KernelCall) -> Result<()> {
+        let (_current, stream) = self.enter()?;
+        let both = [
+            Attribute { id: PRIORITY_ATTRIBUTE, value: self.priority(call.priority).into() },
+            Attribute { id: PROGRAMMATIC_ATTRIBUTE, value: 1.into() },
+        ];
+        let attributes = &both[usize::from(call.priority == 0)..1 + usize::from(call.programmatic)];
+        let config = LaunchConfig {
+            grid: call.grid,
+            block: call.block,
+            shared_bytes: call.shared_bytes,
+            stream,
+            attributes: attributes.as_ptr(),
+            attribute_count: attributes.len() as u32,
+        };
+        let function = own::<Kernel>(&*call.function)?.raw;
+        // SAFETY: the caller vouches for the launch, and the driver copies what the pointers show before it returns.
+        unsafe { cu!(cuLaunchKernelEx(&config, function, call.args.as_params(), std::ptr::null_mut())) }
+    }
+
+    unsafe fn copy(&self, call: &CopyCall) -> Result<()> {
+        let (_current, stream) = self.enter()?;
+        if call.rows == 1 {
+            // SAFETY: the caller vouches for the ranges. Unlike the peer copy, this one can be captured.
+            return unsafe { cu!(cuMemcpyAsync(call.to, call.from, call.bytes, stream)) };
+        }
+        let side = |device, pitch| Side2d { memory_type: UNIFIED_MEMORY, device, pitch, ..Side2d::default() };
+        let (from, to) = (side(call.from, call.from_pitch), side(call.to, call.to_pitch));
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { cu!(cuMemcpy2DAsync_v2(&Copy2d { from, to, bytes: call.bytes, rows: call.rows }, stream)) }
+    }
+
+    unsafe fn lend(&self, _: Option<&Arc<Model>>, work: &mut dyn FnMut(&Arc<CudaStream>) -> Result<()>) -> Result<()> {
+        let _before = Current::keep();
+        let _current = self.enter()?;
+        work(&self.stream)
+    }
+
+    fn record(&self, event: &dyn Event, external: bool) -> Result<()> {
+        raw_event(event)?.record(&self.stream, external)
+    }
+
+    fn wait(&self, event: &dyn Event, external: bool) -> Result<()> {
+        raw_event(event)?.block(&self.stream, external)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.stream.wait_idle()
+    }
+
+    fn is_capturing(&self) -> Result<bool> {
+        Ok(self.stream.capture_state()? != CaptureStatus::None)
+    }
+
+    fn capture(&self) -> Result<Box<dyn Capture + '_>> {
+        Ok(Box::new(Capturing::begin(self)?))
+    }
+
+    fn last_node(&self) -> Result<Node> {
+        let node = capture_info(&self.stream)?.only_dependency;
+        node.map(Node).ok_or_else(|| Error::new(crate::ErrorKind::Driver, "the driver did not capture it as one node"))
+    }
+}

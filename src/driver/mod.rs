@@ -1,0 +1,200 @@
+//! A narrow interface at the level of the CUDA driver, and its two implementations, [`cuda`] and [`sim`].
+//!
+//! # Contract
+//!
+//! The calls mean what the driver's do. Work on a stream runs in order; a wait binds to the latest record of its event
+//! that has been issued, and orders nothing if there is none. Every object frees itself on drop, keeps its context
+//! alive, and may be used from any thread; no call changes which context is current. Objects of two drivers never
+//! meet. Nothing here checks addresses or lifetimes: the `unsafe` methods say what the executor owes.
+
+mod calls;
+pub(crate) mod cuda;
+pub mod primitives;
+pub(crate) mod sim;
+
+use std::any::Any;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use calls::{ArgBytes, CopyCall, KernelCall, Model, Span};
+use cudarc::driver::CudaStream;
+
+use crate::error::Result;
+
+/// A GPU, real or simulated.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Device {
+    /// Its number.
+    pub ordinal: u32,
+    /// Its product name.
+    pub name: String,
+    /// Major and minor.
+    pub compute_capability: (u32, u32),
+    /// The number of streaming multiprocessors.
+    pub sms: u32,
+    /// All of its memory.
+    pub memory_bytes: usize,
+    #[serde(skip)]
+    pub(crate) cycles_per_us: f64,
+    /// The most shared memory that a block can ask for.
+    #[serde(skip)]
+    pub(crate) shared_bytes: u32,
+    /// Whether it and its driver can start a kernel before the one ahead has ended.
+    #[serde(skip)]
+    pub(crate) programmatic: bool,
+}
+
+pub(crate) trait Driver: Send + Sync {
+    fn devices(&self) -> Result<Vec<Device>>;
+    /// The runtime's own context, and whether it is its device's primary one.
+    fn home(&self) -> (Arc<dyn Context>, bool);
+    fn primary(&self, device: u32) -> Result<Arc<dyn Context>>;
+    fn separate(&self, device: u32) -> Result<Arc<dyn Context>>;
+    /// Disjoint green contexts, each with at least its number of SMs.
+    fn green(&self, device: u32, sms: &[u32]) -> Result<Vec<Arc<dyn Context>>>;
+    /// The host's clock, from any origin.
+    fn now_us(&self) -> f64;
+    /// `Some` where kernels cannot run, and their [`Model`]s stand in for them.
+    fn simulation(&self) -> Option<&dyn Simulation>;
+}
+
+/// What only a simulated driver needs to be told, or can tell.
+pub(crate) trait Simulation {
+    /// The parts of `span` that came from work with no body.
+    fn unknown(&self, span: Span) -> Vec<Span>;
+    fn set_known(&self, span: Span, known: bool);
+    /// The host was busy until this time.
+    fn pass_time(&self, until_us: f64);
+}
+
+/// Code to load. Text is free of NULs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Image<'a> {
+    Cuda { text: &'a str, path: Option<&'a Path>, options: &'a [String] },
+    Ptx(&'a str),
+    Binary(&'a [u8]),
+}
+
+pub(crate) trait Context: Any + Send + Sync {
+    fn device(&self) -> &Device;
+    /// Equal for contexts whose kernels reach the same device memory.
+    fn memory_id(&self) -> usize;
+    fn free_bytes(&self) -> Result<usize>;
+    fn stream(self: Arc<Self>) -> Result<Arc<dyn Stream>>;
+    fn event(self: Arc<Self>, timed: bool) -> Result<Arc<dyn Event>>;
+    /// Zeroed, and aligned for any element. Pinned memory has the same address on the host and on every device.
+    fn allocate(self: Arc<Self>, bytes: usize, pinned: bool) -> Result<Box<dyn Allocation>>;
+    fn load(self: Arc<Self>, image: Image<'_>) -> Result<Arc<dyn Module>>;
+    /// Copies and returns once that is done, with no order against any stream.
+    ///
+    /// # Safety
+    ///
+    /// The range is allocated, and no work in flight writes it.
+    unsafe fn read(&self, address: usize, into: &mut [u8]) -> Result<()>;
+    /// # Safety
+    ///
+    /// The range is allocated, and nothing else uses it.
+    unsafe fn write(&self, address: usize, from: &[u8]) -> Result<()>;
+}
+
+pub(crate) trait Allocation: Send + Sync {
+    fn address(&self) -> usize;
+}
+
+pub(crate) trait Module: Send + Sync {
+    /// Loaded in full, so that its first launch does not synchronize.
+    fn function(self: Arc<Self>, entry: &str) -> Result<Arc<dyn Function>>;
+}
+
+/// What the driver can tell of a function.
+#[derive(Clone, Debug)]
+pub(crate) struct Signature {
+    /// The size of each parameter, where that is known.
+    pub params: Option<Vec<usize>>,
+    pub block_threads: u32,
+    /// The most dynamic shared memory that it can be allowed.
+    pub shared_bytes: u32,
+    /// It was built for a target on which the programmatic wait is not compiled away.
+    pub programmatic: bool,
+}
+
+pub(crate) trait Function: Any + Send + Sync {
+    fn signature(&self) -> &Signature;
+    /// Lets launches ask for this much dynamic shared memory.
+    fn allow_shared(&self, bytes: u32) -> Result<()>;
+}
+
+pub(crate) trait Event: Any + Send + Sync {
+    fn is_done(&self) -> Result<bool>;
+    fn synchronize(&self) -> Result<()>;
+    /// Both are timed and done.
+    fn us_since(&self, start: &dyn Event) -> Result<f64>;
+}
+
+/// A node of a graph that is being captured, or was.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Node(pub usize);
+
+pub(crate) trait Stream: Any + Send + Sync {
+    /// # Safety
+    ///
+    /// The launch is sound, and what it touches stays allocated, and free of unordered conflicts, until it ends. In
+    /// a capture, that holds for each launch of the graph.
+    unsafe fn launch(&self, call: &KernelCall) -> Result<()>;
+    /// # Safety
+    ///
+    /// As for [`Stream::launch`].
+    unsafe fn copy(&self, call: &CopyCall) -> Result<()>;
+    /// Lets a library enqueue work, with the stream's context current. A simulation enqueues `model` instead.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Stream::launch`].
+    unsafe fn lend(
+        &self,
+        model: Option<&Arc<Model>>,
+        work: &mut dyn FnMut(&Arc<CudaStream>) -> Result<()>,
+    ) -> Result<()>;
+    /// With `external`, a capture makes this a node that records the event at each launch.
+    fn record(&self, event: &dyn Event, external: bool) -> Result<()>;
+    fn wait(&self, event: &dyn Event, external: bool) -> Result<()>;
+    fn synchronize(&self) -> Result<()>;
+    fn is_capturing(&self) -> Result<bool>;
+    /// Captures this thread's work, until the guard is finished or dropped.
+    fn capture(&self) -> Result<Box<dyn Capture + '_>>;
+    /// The node that the last launch or copy on this capturing stream made.
+    fn last_node(&self) -> Result<Node>;
+}
+
+pub(crate) trait Capture {
+    /// The number of nodes so far. Fails once the capture has been invalidated.
+    fn nodes(&self) -> Result<usize>;
+    /// Ends the capture and instantiates it. `priorities` is `None` to ignore all priorities, or else gives one to the
+    /// kernels among each range of nodes, counted in the order they were made.
+    fn finish(self: Box<Self>, priorities: Option<&[(Range<usize>, u8)]>) -> Result<Box<dyn Graph>>;
+}
+
+/// An instantiated graph. A change affects only later launches, and owes what [`Stream::launch`] does.
+pub(crate) trait Graph: Send {
+    fn launch(&mut self, stream: &dyn Stream) -> Result<()>;
+    /// How many of its nodes allocate memory, as a library without a workspace does.
+    fn allocating_nodes(&self) -> usize;
+    unsafe fn set_kernel(&mut self, node: Node, call: &KernelCall) -> Result<()>;
+    /// The copy has one row, as it had when it was captured on `stream`.
+    unsafe fn set_copy(&mut self, node: Node, stream: &dyn Stream, call: &CopyCall) -> Result<()>;
+    fn set_enabled(&mut self, node: Node, enabled: bool) -> Result<()>;
+}
+
+/// The concrete type of an object that this driver made.
+fn own<T: Any>(object: &dyn Any) -> Result<&T> {
+    object.downcast_ref().ok_or_else(|| crate::Error::invalid("CUDA objects cannot be used with `sim`"))
+}
+
+fn green_misfit(wanted: &[u32], groups: u32, size: u32) -> crate::Error {
+    crate::Error::unavailable(format!("green contexts of {wanted:?} SMs do not fit in {groups} groups of {size}"))
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,227 @@
+//! Simulated captures and graphs.
+
+use std::ops::Range;
+
+use super::machine::{Id, Machine, Position};
+use super::stream::SimStream;
+use super::timeline::{Point, Work, cost};
+use super::{Refusal, Sim};
+use crate::driver::{Capture, CopyCall, Graph, KernelCall, Node, Stream, own};
+use crate::error::{Error, Result};
+
+/// What a stream does now, or a node at each launch.
+#[derive(Clone)]
+pub(super) enum Action {
+    /// With the gap before it, on a stream and in a graph.
+    Run {
+        work: Work,
+        us: f64,
+        step_us: [f64; 2],
+    },
+    Record(Id),
+    /// With the time that the hop takes.
+    Wait(Id, f64),
+}
+
+struct GraphNode {
+    action: Action,
+    after: Vec<usize>,
+    enabled: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Recording {
+    nodes: Vec<GraphNode>,
+    invalidated: bool,
+}
+
+impl Machine {
+    pub fn perform(&mut self, action: &Action, after: &[Point], earliest: f64, in_graph: bool) -> Result<Point> {
+        Ok(match action {
+            Action::Run { work, us, step_us } => {
+                self.timeline.push(work.clone(), after, earliest, us + step_us[usize::from(in_graph)])
+            }
+            Action::Record(event) => {
+                let point = self.timeline.push(Work::Nothing, after, earliest, 0.0);
+                self.events.insert(*event, Position::At(point));
+                point
+            }
+            Action::Wait(event, hop_us) => {
+                let mut record = self.recorded(*event, "cuStreamWaitEvent")?;
+                record.us += hop_us;
+                self.timeline.push(Work::Nothing, &[after, &[record]].concat(), earliest, 0.0)
+            }
+        })
+    }
+
+    pub fn capture_node(&mut self, stream: Id, call: &'static str, action: Action) -> Result<()> {
+        self.timeline.host_us += cost::HOST_CAPTURE_NODE;
+        let (capture, last) = self.capturing.get_mut(&stream).ok_or_else(|| Refusal::IllegalState.of(call))?;
+        let recording = self.captures.get_mut(capture).filter(|recording| !recording.invalidated);
+        let nodes = &mut recording.ok_or_else(|| Refusal::CaptureInvalidated.of(call))?.nodes;
+        let after = std::mem::replace(last, vec![nodes.len()]);
+        nodes.push(GraphNode { action, after, enabled: true });
+        Ok(())
+    }
+
+    /// Makes `stream` wait for nodes of a capture, and so take part in it.
+    pub fn join_capture(&mut self, stream: Id, capture: Id, nodes: Vec<usize>) -> Result<()> {
+        const CALL: &str = "cuStreamWaitEvent";
+        if !self.captures.contains_key(&capture) {
+            return Err(Refusal::InvalidValue.of(CALL));
+        }
+        let (own, last) = self.capturing.entry(stream).or_insert((capture, Vec::new()));
+        if *own != capture {
+            return Err(self.invalidate(capture, Refusal::CaptureIsolation, CALL));
+        }
+        last.extend(nodes);
+        Ok(())
+    }
+
+    pub fn invalidate(&mut self, capture: Id, why: Refusal, call: &'static str) -> Error {
+        self.captures.entry(capture).and_modify(|recording| recording.invalidated = true);
+        why.of(call)
+    }
+
+    /// Ends a capture on every stream, and gives what it recorded.
+    fn end_capture(&mut self, capture: Id) -> Recording {
+        self.capturing.retain(|_, (own, _)| *own != capture);
+        self.captures.remove(&capture).unwrap_or_default()
+    }
+}
+
+pub(super) struct SimCapture<'a> {
+    id: Id,
+    head: &'a SimStream,
+}
+
+impl<'a> SimCapture<'a> {
+    pub fn begin(head: &'a SimStream) -> Result<Self> {
+        let mut machine = head.context.sim.call("cuStreamBeginCapture")?;
+        if machine.capturing.contains_key(&head.id) {
+            return Err(Refusal::IllegalState.of("cuStreamBeginCapture"));
+        }
+        let id = machine.new_id();
+        machine.captures.insert(id, Recording::default());
+        machine.capturing.insert(head.id, (id, Vec::new()));
+        Ok(Self { id, head })
+    }
+}
+
+impl Capture for SimCapture<'_> {
+    fn nodes(&self) -> Result<usize> {
+        let machine = self.head.context.sim.call("cuGraphGetNodes")?;
+        let recording = Some(&machine.captures[&self.id]).filter(|recording| !recording.invalidated);
+        recording
+            .map(|recording| recording.nodes.len())
+            .ok_or_else(|| Refusal::CaptureInvalidated.of("cuGraphGetNodes"))
+    }
+
+    fn finish(self: Box<Self>, _: Option<&[(Range<usize>, u8)]>) -> Result<Box<dyn Graph>> {
+        const CALL: &str = "cuStreamEndCapture";
+        let sim = &self.head.context.sim;
+        let mut machine = sim.call(CALL)?;
+        let last = machine.capturing[&self.head.id].1.clone();
+        let Recording { nodes, invalidated } = machine.end_capture(self.id);
+        if invalidated {
+            return Err(Refusal::CaptureInvalidated.of(CALL));
+        }
+        let mut followed = vec![false; nodes.len()];
+        nodes.iter().flat_map(|node| &node.after).chain(&last).for_each(|&node| followed[node] = true);
+        if followed.contains(&false) {
+            return Err(Refusal::CaptureUnjoined.of(CALL));
+        }
+        machine.begin_call("cuGraphInstantiate")?;
+        machine.timeline.host_us += cost::HOST_INSTANTIATE_NODE * nodes.len() as f64;
+        machine.graphs += 1;
+        Ok(Box::new(SimGraph { sim: sim.clone(), nodes, last, previous_launch: Point::default() }))
+    }
+}
+
+impl Drop for SimCapture<'_> {
+    fn drop(&mut self) {
+        self.head.context.sim.lock().end_capture(self.id);
+    }
+}
+
+struct SimGraph {
+    sim: Sim,
+    nodes: Vec<GraphNode>,
+    /// The nodes that the capture ended after.
+    last: Vec<usize>,
+    previous_launch: Point,
+}
+
+impl SimGraph {
+    /// Gives a node new work. The gap before it comes from its edges, which stay.
+    fn set(
+        &mut self,
+        node: Node,
+        call: &'static str,
+        new: impl FnOnce(&Machine, &Work) -> Option<Action>,
+    ) -> Result<()> {
+        let mut machine = self.sim.call(call)?;
+        machine.timeline.host_us += cost::HOST_SET_NODE;
+        if let Action::Run { work, us, .. } = &mut self.nodes[node.0].action
+            && let Some(Action::Run { work: new_work, us: new_us, .. }) = new(&machine, work)
+        {
+            (*work, *us) = (new_work, new_us);
+            return Ok(());
+        }
+        Err(Refusal::InvalidValue.of(call))
+    }
+}
+
+impl Graph for SimGraph {
+    fn launch(&mut self, stream: &dyn Stream) -> Result<()> {
+        let (mut machine, stream) = (self.sim.call("cuGraphLaunch")?, own::<SimStream>(stream)?.id);
+        machine.timeline.host_us += cost::HOST_GRAPH_LAUNCH;
+        let (before, now) = ([machine.streams[&stream], self.previous_launch], machine.timeline.host_us);
+        let start = machine.timeline.push(Work::Nothing, &before, now, 0.0);
+        let mut ends: Vec<Point> = Vec::with_capacity(self.nodes.len());
+        let points =
+            |ends: &[Point], nodes: &[usize]| nodes.iter().map(|&node| ends[node]).chain([start]).collect::<Vec<_>>();
+        for node in &self.nodes {
+            let (after, earliest) = (points(&ends, &node.after), start.us + cost::GRAPH_NODE * ends.len() as f64);
+            ends.push(match node.enabled {
+                true => machine.perform(&node.action, &after, earliest, true)?,
+                false => machine.timeline.push(Work::Nothing, &after, earliest, 0.0),
+            });
+        }
+        self.previous_launch = machine.timeline.push(Work::Nothing, &points(&ends, &self.last), now, 0.0);
+        machine.streams.insert(stream, self.previous_launch);
+        Ok(())
+    }
+
+    fn allocating_nodes(&self) -> usize {
+        0
+    }
+
+    unsafe fn set_kernel(&mut self, node: Node, call: &KernelCall) -> Result<()> {
+        self.set(node, "cuGraphExecKernelNodeSetParams", |_, old| match old {
+            Work::Model(_, memory_id) if !call.grid.contains(&0) => {
+                Some(Action::model(call.model.as_ref()?, *memory_id, false))
+            }
+            _ => None,
+        })
+    }
+
+    unsafe fn set_copy(&mut self, node: Node, _: &dyn Stream, call: &CopyCall) -> Result<()> {
+        self.set(node, "cuGraphExecMemcpyNodeSetParams", |machine, old| {
+            let flat = matches!(old, Work::Copy(old) if old.rows == 1) && call.rows == 1 && call.bytes > 0;
+            flat.then(|| Action::copy(machine, call))
+        })
+    }
+
+    fn set_enabled(&mut self, node: Node, enabled: bool) -> Result<()> {
+        drop(self.sim.call("cuGraphNodeSetEnabled")?);
+        self.nodes[node.0].enabled = enabled;
+        Ok(())
+    }
+}
+
+impl Drop for SimGraph {
+    fn drop(&mut self) {
+        self.sim.lock().graphs -= 1;
+    }
+}

@@ -1,0 +1,121 @@
+//! Simulated contexts, allocations and functions.
+
+use std::sync::Arc;
+
+use super::stream::{SimEvent, SimStream};
+use super::{Refusal, Sim};
+use crate::driver::{Allocation, Context, Device, Event, Function, Image, Module, Signature, Stream};
+use crate::error::Result;
+
+pub(super) struct SimContext {
+    pub sim: Sim,
+    device: Device,
+    pub memory_id: usize,
+}
+
+impl SimContext {
+    pub fn new(sim: &Sim, device: Device, separate: bool) -> Arc<Self> {
+        let local = if separate { sim.lock().new_id() + u64::from(super::DEVICES) } else { device.ordinal.into() };
+        // Different for each simulation, so that one's memory is refused by another.
+        let memory_id = crate::dag::mix(Arc::as_ptr(&sim.0).addr() as u64).wrapping_add(local) as usize;
+        Arc::new(Self { sim: sim.clone(), device, memory_id })
+    }
+
+    /// Calls `access` with a pointer to the range, while no work runs.
+    fn with_range(&self, address: usize, bytes: usize, access: impl FnOnce(*mut u8)) -> Result<()> {
+        let machine = self.sim.call("cuMemcpy")?;
+        machine.memory.owner(&(address..address + bytes)).ok_or_else(|| Refusal::InvalidValue.of("cuMemcpy"))?;
+        access(std::ptr::with_exposed_provenance_mut(address));
+        Ok(())
+    }
+}
+
+impl Context for SimContext {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn memory_id(&self) -> usize {
+        self.memory_id
+    }
+
+    fn free_bytes(&self) -> Result<usize> {
+        Ok(self.sim.call("cuMemGetInfo")?.memory.free_bytes(Some(self.device.ordinal)))
+    }
+
+    fn stream(self: Arc<Self>) -> Result<Arc<dyn Stream>> {
+        Ok(Arc::new(SimStream::new(self)?))
+    }
+
+    fn event(self: Arc<Self>, timed: bool) -> Result<Arc<dyn Event>> {
+        Ok(Arc::new(SimEvent::new(self, timed)?))
+    }
+
+    fn allocate(self: Arc<Self>, bytes: usize, pinned: bool) -> Result<Box<dyn Allocation>> {
+        let owner = (!pinned).then_some((self.device.ordinal, self.memory_id));
+        let address = self.sim.call("cuMemAlloc")?.memory.allocate(bytes, owner)?;
+        Ok(Box::new(SimAllocation { sim: self.sim.clone(), address }))
+    }
+
+    fn load(self: Arc<Self>, _: Image<'_>) -> Result<Arc<dyn Module>> {
+        drop(self.sim.call("cuModuleLoadData")?);
+        Ok(self)
+    }
+
+    unsafe fn read(&self, address: usize, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the range is allocated, and the caller vouches that nothing writes it.
+        self.with_range(address, into.len(), |from| unsafe { from.copy_to(into.as_mut_ptr(), into.len()) })
+    }
+
+    unsafe fn write(&self, address: usize, from: &[u8]) -> Result<()> {
+        // SAFETY: the range is allocated, and the caller vouches that nothing else uses it.
+        self.with_range(address, from.len(), |to| unsafe { to.copy_from(from.as_ptr(), from.len()) })?;
+        self.sim.lock().memory.set_known(address..address + from.len(), true);
+        Ok(())
+    }
+}
+
+/// Code is not looked at, so every module has every function.
+impl Module for SimContext {
+    fn function(self: Arc<Self>, _: &str) -> Result<Arc<dyn Function>> {
+        drop(self.sim.call("cuModuleGetFunction")?);
+        let signature =
+            Signature { params: None, block_threads: 1024, shared_bytes: self.device.shared_bytes, programmatic: true };
+        Ok(Arc::new(SimFunction { signature, memory_id: self.memory_id }))
+    }
+}
+
+pub(super) struct SimFunction {
+    signature: Signature,
+    pub memory_id: usize,
+}
+
+impl Function for SimFunction {
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn allow_shared(&self, bytes: u32) -> Result<()> {
+        if bytes <= self.signature.shared_bytes { Ok(()) } else { Err(Refusal::InvalidValue.of("cuFuncSetAttribute")) }
+    }
+}
+
+struct SimAllocation {
+    sim: Sim,
+    address: usize,
+}
+
+impl Allocation for SimAllocation {
+    fn address(&self) -> usize {
+        self.address
+    }
+}
+
+impl Drop for SimAllocation {
+    fn drop(&mut self) {
+        let mut machine = self.sim.lock();
+        // Freeing waits for the device, as the driver's does.
+        machine.drain();
+        machine.memory.free(self.address);
+    }
+}

@@ -1,0 +1,98 @@
+//! Simulated memory: the host's own, with a record of what is allocated where, and of what is unknown.
+
+use std::collections::BTreeMap;
+
+use super::timeline::Work;
+use super::{MEMORY_BYTES, Refusal};
+use crate::dag::RangeSet;
+use crate::driver::Span;
+use crate::error::Result;
+
+/// A device's number and a context's memory id; `None` for pinned memory.
+pub(super) type Owner = Option<(u32, usize)>;
+
+struct Block {
+    /// Reached only through its address while it is here.
+    _words: Vec<u64>,
+    bytes: usize,
+    owner: Owner,
+}
+
+#[derive(Default)]
+pub(super) struct Memory {
+    blocks: BTreeMap<usize, Block>,
+    used: BTreeMap<Option<u32>, usize>,
+    pub unknown: RangeSet,
+}
+
+impl Memory {
+    pub fn allocate(&mut self, bytes: usize, owner: Owner) -> Result<usize> {
+        let device = owner.map(|(device, _)| device);
+        let fits = bytes <= self.free_bytes(device);
+        let words = fits.then(|| bytemuck::try_zeroed_vec::<u64>(bytes.div_ceil(8).max(1)).ok()).flatten();
+        let mut words = words.ok_or_else(|| Refusal::OutOfMemory.of("cuMemAlloc"))?;
+        let address = words.as_mut_ptr().expose_provenance();
+        self.blocks.insert(address, Block { _words: words, bytes, owner });
+        *self.used.entry(device).or_default() += bytes;
+        Ok(address)
+    }
+
+    pub fn free(&mut self, address: usize) {
+        if let Some(block) = self.blocks.remove(&address) {
+            *self.used.entry(block.owner.map(|(device, _)| device)).or_default() -= block.bytes;
+            self.unknown.remove(address..address + block.bytes);
+        }
+    }
+
+    pub fn free_bytes(&self, device: Option<u32>) -> usize {
+        MEMORY_BYTES - self.used.get(&device).unwrap_or(&0)
+    }
+
+    #[cfg(test)]
+    pub fn blocks(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// Where `span` lies, if it is within one allocation.
+    pub fn owner(&self, span: &Span) -> Option<Owner> {
+        let (start, block) = self.blocks.range(..=span.start).next_back()?;
+        (span.end <= start + block.bytes).then_some(block.owner)
+    }
+
+    pub fn set_known(&mut self, span: Span, known: bool) {
+        if known { self.unknown.remove(span) } else { self.unknown.insert(span) }
+    }
+
+    /// An error is a fault.
+    pub fn run(&mut self, work: &Work) -> Result<()> {
+        let illegal = || Refusal::IllegalAddress.of("a simulated task");
+        match work {
+            Work::Nothing => {}
+            Work::Copy(copy) => {
+                for (from, to) in copy.spans() {
+                    self.owner(&from).and(self.owner(&to)).ok_or_else(illegal)?;
+                    let source = std::ptr::with_exposed_provenance::<u8>(from.start);
+                    // SAFETY: both spans are allocated, and whoever enqueued the copy keeps the host away from them.
+                    unsafe { source.copy_to(std::ptr::with_exposed_provenance_mut(to.start), from.len()) };
+                    let moved = |part: Span| part.start - from.start + to.start..part.end - from.start + to.start;
+                    let unknown: Vec<_> = self.unknown.within(from.clone()).map(moved).collect();
+                    self.unknown.remove(to);
+                    unknown.into_iter().for_each(|part| self.unknown.insert(part));
+                }
+            }
+            Work::Model(model, memory_id) => {
+                for span in model.reads.iter().chain(&model.writes).filter(|span| !span.is_empty()) {
+                    let reachable = |owner: &Owner| owner.is_none_or(|(_, id)| id == *memory_id);
+                    self.owner(span).filter(reachable).ok_or_else(illegal)?;
+                }
+                let inputs_known = model.reads.iter().all(|span| self.unknown.within(span.clone()).next().is_none());
+                let body = model.body.as_ref().filter(|_| inputs_known);
+                if let Some(Err(cause)) = body.map(|body| body()) {
+                    return Err(Refusal::LaunchFailed.of("a host twin").advise(cause));
+                }
+                model.writes.iter().for_each(|span| self.set_known(span.clone(), body.is_some()));
+            }
+        }
+        Ok(())
+    }
+}
