@@ -10,6 +10,8 @@ mod plan;
 
 mod driver;
 
+mod exec;
+
 pub use cudarc;
 pub use dag::{
     Access, Arg, Args, Array, Buffer, BufferInfo, BufferSpec, Context, ContextSpec, Dag, Dims, Element, Extent, Gemm,
@@ -18,5 +20,12 @@ pub use dag::{
 pub use driver::cuda::CUDA_HEADER;
 pub use driver::{Device, primitives};
 pub use error::{BoxError, DriverError, Error, ErrorKind, Result};
+pub use exec::{
+    Batch, Call, Executable, Feeder, Finding, Host, Memory, Output, Outputs, OutsideEvent, Pipeline, Run, Runtime,
+    Stats, StreamState, Timing, Trial, View,
+};
+#[cfg(feature = "nccl")]
+pub use exec::{Communicator, Group, Reduce};
 pub use format::{Format, OutputFile, Pattern};
+pub use half;
 pub use plan::{Mode, Options, Plan, Streams, inspect};

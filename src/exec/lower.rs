@@ -1,0 +1,241 @@
+//! From a segment's steps to its table: the fork and the join, the edges to other runs and to the outside, the timed
+//! events, which launches are programmatic, and which thread issues what.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use super::closures::States;
+use super::interop::OutsideEvent;
+use super::job::{Action, Job, Style};
+use super::program::{Binding, Program};
+use super::table::{Entry, Table, What};
+use super::watch::Marks;
+use crate::dag::model::{ContextId, ContextKind, Outside, TaskId};
+use crate::driver::{Event, Stream};
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::plan::model::{EventId, Step, StreamId};
+
+/// One slot's events for the edges from run to run.
+#[derive(Default)]
+pub(super) struct Carried {
+    pub records: HashMap<TaskId, Arc<dyn Event>>,
+    /// The records of the slot before, by the task that waits.
+    pub waits: HashMap<TaskId, Vec<Arc<dyn Event>>>,
+}
+
+/// What the tables of one slot share.
+pub(super) struct Lowering<'a> {
+    pub program: &'a Arc<Program>,
+    pub plan: &'a Plan,
+    pub binding: Binding,
+    pub streams: Vec<Arc<dyn Stream>>,
+    pub carried: Carried,
+    pub marks: Marks,
+    pub states: States,
+    pub events_made: usize,
+    /// The plan's events, made when first recorded.
+    pub events: HashMap<EventId, Arc<dyn Event>>,
+}
+
+/// What a stream's next launch would directly follow.
+#[derive(Clone, Copy, PartialEq)]
+enum Behind {
+    Nothing,
+    /// Only kernels that always run, in this context. Only such edges can be programmatic.
+    Kernels(Option<ContextId>),
+    Other,
+}
+
+impl Behind {
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Nothing, either) | (either, Self::Nothing) => either,
+            _ if self == other => self,
+            _ => Self::Other,
+        }
+    }
+}
+
+struct Lane {
+    thread: usize,
+    behind: Behind,
+    latest: Option<TaskId>,
+    /// Something waits for all that is on the stream so far.
+    awaited: bool,
+}
+
+#[derive(Clone)]
+struct Record {
+    event: Arc<dyn Event>,
+    entry: usize,
+    thread: usize,
+    behind: Behind,
+}
+
+struct Builder<'a, 'b> {
+    slot: &'a mut Lowering<'b>,
+    head: StreamId,
+    lanes: BTreeMap<StreamId, Lane>,
+    table: Table,
+}
+
+impl Lowering<'_> {
+    pub fn event(&mut self, context: Option<ContextId>, timed: bool) -> Result<Arc<dyn Event>> {
+        self.events_made += 1;
+        self.program.contexts.get(context).clone().event(timed)
+    }
+
+    pub fn table(&mut self, head: StreamId, steps: &[Step]) -> Result<Table> {
+        let lanes = self.share_out(head, steps);
+        let table = Table {
+            entries: Vec::new(),
+            jobs: Vec::new(),
+            lanes: vec![Vec::new(); lanes.values().map(|lane| lane.thread + 1).max().unwrap_or(1)],
+            flags: Vec::new(),
+            failed: AtomicU64::new(0),
+            binding: self.binding.clone(),
+            one_by_one: self.plan.options.debug,
+            program: self.program.clone(),
+        };
+        let mut builder = Builder { slot: self, head, lanes, table };
+        builder.steps(steps)?;
+        Ok(builder.table)
+    }
+
+    /// Gives each stream a thread, the busiest stream first, to the thread with the fewest launches.
+    fn share_out(&self, head: StreamId, steps: &[Step]) -> BTreeMap<StreamId, Lane> {
+        let mut launches = BTreeMap::from([(head, 0usize)]);
+        for step in steps {
+            *launches.entry(step.stream()).or_default() += usize::from(matches!(step, Step::Launch { .. }));
+        }
+        // A green context can be current to only one thread at a time.
+        let is_green = |id: ContextId| matches!(self.program.dag[id].spec.kind, ContextKind::Green { .. });
+        let callers = |stream: StreamId| stream == head || self.plan.streams[stream.index()].is_some_and(is_green);
+        let mut launches = Vec::from_iter(launches);
+        launches.sort_by_key(|&(stream, count)| (!callers(stream), std::cmp::Reverse(count)));
+        let mut loads = vec![0; self.plan.options.threads];
+        let assign = |(stream, count): (StreamId, usize)| {
+            let idlest = (0..loads.len()).min_by_key(|&thread| loads[thread]).filter(|_| !callers(stream));
+            let thread = idlest.unwrap_or(0);
+            loads[thread] += count + 1;
+            (stream, Lane { thread, behind: Behind::Nothing, latest: None, awaited: true })
+        };
+        launches.into_iter().map(assign).collect()
+    }
+}
+
+impl Builder<'_, '_> {
+    fn steps(&mut self, steps: &[Step]) -> Result<()> {
+        let head = self.head;
+        let mut first = BTreeMap::new();
+        steps.iter().for_each(|step| _ = first.entry(step.stream()).or_insert(step));
+        // A stream that begins with a wait is already behind the fork.
+        first.retain(|stream, step| *stream != head && !matches!(step, Step::Wait { .. }));
+        if !first.is_empty() {
+            let fork = self.record(head, None)?;
+            first.into_keys().for_each(|stream| self.wait(stream, &fork));
+        }
+        let mut records = HashMap::new();
+        for step in steps {
+            match *step {
+                Step::Launch { stream, task } => self.launch(stream, task)?,
+                Step::Record { stream, event } => _ = records.insert(event, self.record(stream, Some(event))?),
+                Step::Wait { stream, event } => self.wait(stream, &records[&event]),
+            }
+        }
+        let loose = self.lanes.iter().filter(|(stream, lane)| **stream != head && !lane.awaited);
+        for stream in loose.map(|(stream, _)| *stream).collect::<Vec<_>>() {
+            let end = self.record(stream, None)?;
+            self.wait(head, &end);
+        }
+        Ok(())
+    }
+
+    fn lane(&mut self, stream: StreamId) -> &mut Lane {
+        self.lanes.get_mut(&stream).expect("every stream of the steps has a lane")
+    }
+
+    fn push(&mut self, stream: StreamId, what: What, external: bool, flag: Option<usize>) {
+        let thread = self.lane(stream).thread;
+        self.table.lanes[thread].push(self.table.entries.len() as u32);
+        self.table.entries.push(Entry { stream: self.slot.streams[stream.index()].clone(), what, external, flag });
+    }
+
+    fn push_external(&mut self, stream: StreamId, what: What) {
+        self.push(stream, what, true, None);
+        self.lane(stream).behind = Behind::Other;
+    }
+
+    fn record(&mut self, stream: StreamId, planned: Option<EventId>) -> Result<Record> {
+        // Threads run ahead of each other, so with several no event is used twice in a run.
+        let planned = planned.filter(|_| self.table.lanes.len() == 1);
+        let known = planned.and_then(|id| self.slot.events.get(&id)).cloned();
+        let event = known.map_or_else(|| self.slot.event(self.slot.plan.streams[stream.index()], false), Ok)?;
+        self.slot.events.extend(planned.map(|id| (id, event.clone())));
+        let entry = self.table.entries.len();
+        self.push(stream, What::Record(event.clone()), false, None);
+        let lane = self.lane(stream);
+        lane.awaited = true;
+        let (thread, behind, latest) = (lane.thread, lane.behind, lane.latest);
+        self.slot.marks.recorded_after(&event, latest);
+        Ok(Record { event, entry, thread, behind })
+    }
+
+    fn wait(&mut self, stream: StreamId, record: &Record) {
+        let lane = self.lane(stream);
+        (lane.behind, lane.awaited) = (lane.behind.and(record.behind), false);
+        let flag = (lane.thread != record.thread).then(|| {
+            *self.table.entries[record.entry].flag.get_or_insert_with(|| {
+                self.table.flags.push(Default::default());
+                self.table.flags.len() - 1
+            })
+        });
+        self.push(stream, What::Wait(record.event.clone()), false, flag);
+    }
+
+    fn launch(&mut self, stream: StreamId, task: TaskId) -> Result<()> {
+        let (program, plan) = (self.slot.program, self.slot.plan);
+        let decl = &program.dag[task];
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        before.extend(self.slot.carried.waits.remove(&task).unwrap_or_default().into_iter().map(What::Wait));
+        for outside in &decl.outside {
+            match outside {
+                Outside::Wait(event) => before.extend(OutsideEvent::of(event).map(What::Wait)),
+                Outside::Signal(event) => after.extend(OutsideEvent::of(event).map(What::Record)),
+            }
+        }
+        if plan.options.timing {
+            let [start, end] = [self.slot.event(decl.context, true)?, self.slot.event(decl.context, true)?];
+            before.push(What::Record(start.clone()));
+            after.insert(0, What::Record(end.clone()));
+            self.slot.marks.timed.insert(task, [start, end]);
+        }
+        after.extend(self.slot.carried.records.get(&task).cloned().map(What::Record));
+        before.into_iter().for_each(|what| self.push_external(stream, what));
+
+        // A node that a parameter can turn off keeps plain edges on both sides.
+        let (kernels, steady) = (Behind::Kernels(decl.context), !decl.op.is_elastic());
+        let programmatic = plan.options.programmatic == Some(true) && steady && self.lane(stream).behind == kernels;
+        let style = Style { priority: plan.priorities[task.index()], programmatic, issuers: self.table.lanes.len() };
+        let mut job = Job::new(program, &self.slot.binding, task, style);
+        if let Action::Library(library, _) = &job.action {
+            // Graphs of other segments may have been captured on this stream, and overlap unless they share a head.
+            let key = [self.head.index(), stream.index()];
+            let state = self.slot.states.get(library, key, &self.slot.streams[stream.index()]);
+            job.state = state.map_err(|error| error.at("making its stream's state").in_task(&decl.name))?;
+        }
+        let lane = self.lane(stream);
+        (lane.latest, lane.awaited) = (Some(task), false);
+        match job.action {
+            Action::Nothing => {}
+            Action::Kernel(_) if steady => lane.behind = kernels,
+            _ => lane.behind = Behind::Other,
+        }
+        self.push(stream, What::Job(self.table.jobs.len()), false, None);
+        self.table.jobs.push(job);
+        after.into_iter().for_each(|what| self.push_external(stream, what));
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! What can be told of a run from outside: which tasks have ended, and when each ran.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::lock;
+use super::program::Program;
+use super::schedule::segment_of;
+use crate::dag::model::{Op, TaskId};
+use crate::driver::Event;
+use crate::error::Result;
+use crate::plan::model::{Step, Work};
+use crate::plan::{Mode, Plan};
+
+/// When one task of a run started and ended, from the start of the run's first task.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Timing {
+    /// The task's name.
+    pub task: String,
+    /// The plan's stream for it; `None` for a host task.
+    pub stream: Option<usize>,
+    /// Its start.
+    pub start_us: f64,
+    /// Its end.
+    pub end_us: f64,
+}
+
+/// One slot's events that tell how far its latest run has got.
+pub(super) struct Marks {
+    /// With timing on, the start and the end of each device task.
+    pub timed: HashMap<TaskId, [Arc<dyn Event>; 2]>,
+    /// The start and the end of each host task, on the host's clock.
+    pub host_us: Mutex<HashMap<TaskId, [f64; 2]>>,
+    pub segment_ends: HashMap<usize, Arc<dyn Event>>,
+    /// By event, the task that its last record follows. `None` where events are captured, or shared by segments.
+    last_records: Option<HashMap<usize, (Arc<dyn Event>, Option<TaskId>)>>,
+}
+
+impl Marks {
+    pub fn new(plan: &Plan) -> Self {
+        let plain = plan.segments.len() == 1 && plan.options.mode != Mode::Graph;
+        let last_records = plain.then(HashMap::new);
+        Self { timed: HashMap::new(), host_us: Mutex::default(), segment_ends: HashMap::new(), last_records }
+    }
+
+    pub fn recorded_after(&mut self, event: &Arc<dyn Event>, task: Option<TaskId>) {
+        if let Some(records) = &mut self.last_records {
+            records.insert(Arc::as_ptr(event).addr(), (event.clone(), task));
+        }
+    }
+}
+
+pub(super) struct Watch {
+    pub slots: Vec<Marks>,
+    /// The number of events that the schedule holds.
+    pub events: usize,
+    segment_of: Vec<usize>,
+    pub program: Arc<Program>,
+}
+
+impl Watch {
+    pub fn new(program: &Arc<Program>, plan: &Plan) -> Self {
+        Self { slots: Vec::new(), events: 0, segment_of: segment_of(plan), program: program.clone() }
+    }
+
+    /// The tasks that nothing shows to have ended. `settled` says whether a segment has been issued or, on the host,
+    /// has ended; until then its events tell of an earlier run.
+    pub fn unfinished(&self, slot: usize, settled: impl Fn(usize) -> bool) -> Vec<String> {
+        let (dag, graph, marks) = (&self.program.dag, &self.program.graph, &self.slots[slot]);
+        let passed = |event: &Arc<dyn Event>| matches!(event.is_done(), Ok(true));
+        let ends = marks.segment_ends.iter().filter(|(segment, end)| settled(**segment) && passed(end));
+        let ended_segments: std::collections::HashSet<_> = ends.map(|(segment, _)| *segment).collect();
+        let mut ended = vec![false; graph.len()];
+        for task in dag.task_ids().filter(|task| settled(self.segment_of[task.index()])) {
+            ended[task.index()] = dag[task].is_host()
+                || ended_segments.contains(&self.segment_of[task.index()])
+                || marks.timed.get(&task).is_some_and(|[_, end]| passed(end));
+        }
+        for (event, task) in marks.last_records.iter().flat_map(HashMap::values) {
+            if let Some(task) = task.filter(|_| settled(0) && passed(event)) {
+                ended[task.index()] = true;
+            }
+        }
+        for &node in graph.order.iter().rev() {
+            ended[node.index()] |= graph.succs[node].iter().any(|later| ended[later.index()]);
+        }
+        dag.task_ids().filter(|task| !ended[task.index()]).map(|task| dag[task].name.clone()).collect()
+    }
+
+    /// The tasks that a fault may have come from: those with code that is not ours, if there are any.
+    pub fn suspects(&self) -> Vec<String> {
+        let on_device = self.program.dag.tasks.iter().filter(|task| !task.is_host() && !matches!(task.op, Op::Join));
+        let foreign = on_device.clone().filter(|task| matches!(task.op, Op::Launch(_) | Op::Call(_) | Op::Gemm(_)));
+        let names: Vec<_> = foreign.map(|task| task.name.clone()).collect();
+        if names.is_empty() { on_device.map(|task| task.name.clone()).collect() } else { names }
+    }
+
+    /// Of the slot's latest run, which has ended and was timed.
+    pub fn timings(&self, plan: &Plan, slot: usize) -> Result<Vec<Timing>> {
+        let (dag, marks) = (&self.program.dag, &self.slots[slot]);
+        let host_us = lock(&marks.host_us);
+        // The host and each device memory have a clock of their own.
+        let (mut origins, mut clock_of, mut timings) = (HashMap::new(), Vec::new(), Vec::new());
+        for task in dag.task_ids() {
+            let events = marks.timed.get(&task);
+            let clock = events.map(|_| self.program.contexts.get(dag[task].context).memory_id());
+            let [start_us, end_us] = match events {
+                None => host_us.get(&task).copied().unwrap_or_default(),
+                Some([start, end]) => {
+                    let origin = origins.entry(clock).or_insert(start);
+                    [start.us_since(&***origin)?, end.us_since(&***origin)?]
+                }
+            };
+            clock_of.push(clock);
+            timings.push(Timing { task: dag[task].name.clone(), stream: None, start_us, end_us });
+        }
+        for segment in &plan.segments {
+            let Work::Device { steps, .. } = &segment.work else { continue };
+            for step in steps {
+                if let Step::Launch { stream, task } = step {
+                    timings[task.index()].stream = Some(stream.index());
+                }
+            }
+        }
+        self.align(&mut timings, &clock_of);
+        Ok(timings)
+    }
+
+    /// Shifts each clock as little as puts no task before 0 or before a task it depends on.
+    fn align(&self, timings: &mut [Timing], clock_of: &[Option<usize>]) {
+        let graph = &self.program.graph;
+        let mut shifts = HashMap::new();
+        for (timing, clock) in timings.iter().zip(clock_of) {
+            let shift = shifts.entry(*clock).or_insert(f64::MIN);
+            *shift = shift.max(-timing.start_us);
+        }
+        for _ in 1..shifts.len() {
+            for (later, earlier) in graph.preds.pairs().filter(|&(a, b)| !graph.is_hidden(a) && !graph.is_hidden(b)) {
+                let [(a, from), (b, to)] =
+                    [earlier, later].map(|task| (&timings[task.index()], clock_of[task.index()]));
+                if from != to {
+                    shifts.insert(to, shifts[&to].max(a.end_us + shifts[&from] - b.start_us));
+                }
+            }
+        }
+        for (timing, clock) in timings.iter_mut().zip(clock_of) {
+            (timing.start_us, timing.end_us) = (timing.start_us + shifts[clock], timing.end_us + shifts[clock]);
+        }
+    }
+}
