@@ -176,7 +176,12 @@ impl Drop for State {
         let Some(value) = lock(&self.value).take() else { return };
         let mut value = Some(value);
         // cudarc's handles panic when they cannot be destroyed, as after a fault.
-        let mut destroy = |_: &Arc<CudaStream>| guarded(|| Ok(value.take()).map(drop));
+        let mut destroy = |_: &Arc<CudaStream>| {
+            guarded(|| {
+                drop(value.take());
+                Ok(())
+            })
+        };
         // SAFETY: nothing is enqueued. Lending only makes the stream's context current.
         let _ = while_nobody_captures(|| unsafe { self.stream.lend(None, &mut destroy) });
     }

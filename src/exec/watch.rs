@@ -26,6 +26,8 @@ pub struct Timing {
     pub end_us: f64,
 }
 
+type LastRecord = (Arc<dyn Event>, Option<TaskId>);
+
 /// One slot's events that tell how far its latest run has got.
 pub(super) struct Marks {
     /// With timing on, the start and the end of each device task.
@@ -34,7 +36,7 @@ pub(super) struct Marks {
     pub host_us: Mutex<HashMap<TaskId, [f64; 2]>>,
     pub segment_ends: HashMap<usize, Arc<dyn Event>>,
     /// By event, the task that its last record follows. `None` where events are captured, or shared by segments.
-    last_records: Option<HashMap<usize, (Arc<dyn Event>, Option<TaskId>)>>,
+    last_records: Option<HashMap<usize, LastRecord>>,
 }
 
 impl Marks {
