@@ -1,6 +1,6 @@
 //! One segment's tasks, as the schedulers see them.
 
-use super::ancestry::Ancestry;
+use super::ancestry::{Ancestry, EXACT_NODES};
 use super::paths;
 use crate::dag::model::{ContextId, TaskId};
 use crate::dag::{Adjacency, Dag, Graph, model::Op};
@@ -96,4 +96,14 @@ pub(super) fn ticks(costs: impl ExactSizeIterator<Item = (f64, bool)> + Clone) -
     // A power of two, so that costs which tie still tie.
     let scale = (TOTAL_BITS - total.log2()).floor().exp2();
     costs.map(|(cost, works)| ((if works && cost < 1e-9 { empty } else { cost } * scale) as Ticks).max(1)).collect()
+}
+
+/// Every so often in a walk through `order`, has `read` fetch what the next nodes will need.
+///
+/// A large part is far bigger than the cache. Fetched together, the misses overlap; in the walk itself they would not.
+pub(super) fn read_ahead(order: &[(Ticks, usize)], at: usize, read: impl Fn(usize) -> u64) {
+    const NODES: usize = 64;
+    if order.len() > EXACT_NODES && at.is_multiple_of(NODES) {
+        std::hint::black_box(order[at..].iter().take(NODES).fold(0, |all, &(_, node)| all ^ read(node)));
+    }
 }

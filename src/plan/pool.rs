@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use super::ancestry::Ancestry;
 use super::chains::Chains;
 use super::clocks::Clocks;
-use super::part::{Part, Ticks};
+use super::part::{Part, Ticks, read_ahead};
 use super::paths;
 use super::timetable::Timetable;
 use crate::dag::Adjacency;
@@ -58,7 +58,12 @@ pub(super) fn assign(shape: &Shape, capacity: &[usize], table: &Timetable, aim: 
     let mut order: Vec<_> = table.start.iter().copied().zip(0..).collect();
     order.sort_unstable();
     let mut end = vec![0; part.len()];
-    for (deadline, node) in order {
+    for (at, &(deadline, node)) in order.iter().enumerate() {
+        read_ahead(&order, at, |node| {
+            let preds = part.preds.of(node).fold(0, |all, pred| all ^ end[pred] ^ clocks.lane(pred) as u64);
+            let links = chains.before[node].unwrap_or(0) ^ part.context[node] ^ part.succs.of(node).len();
+            preds ^ links as u64 ^ part.cost[node] ^ chain_end[node] ^ chains.next[node].map_or(0, |n| table.start[n])
+        });
         if let Some(before) = chains.before[node] {
             lanes[clocks.lane(before)].due.pop();
         }

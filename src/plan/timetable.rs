@@ -7,7 +7,7 @@
 //! follows from the part's size alone, so the result is the same on every machine.
 
 use super::ancestry::EXACT_NODES;
-use super::part::{Part, Ticks};
+use super::part::{Part, Ticks, read_ahead};
 use super::paths;
 use crate::dag::Adjacency;
 
@@ -107,12 +107,14 @@ impl<'a> Search<'a> {
         self.order.extend(keys.iter().copied().zip(0..));
         self.order.sort_unstable();
         let mut loads: Vec<_> = self.capacity.iter().map(|&room| Load { spans: vec![(0, room)] }).collect();
-        let (mut start, mut length) = (vec![0; part.len()], 0);
-        for &(_, node) in &self.order {
-            let ready = paths::greatest(links.of(node).map(|other| start[other] + part.cost[other]));
-            start[node] = loads[part.context[node]].book(ready, part.cost[node]);
-            length = length.max(start[node] + part.cost[node]);
+        let mut end = vec![0; part.len()];
+        for (at, &(_, node)) in self.order.iter().enumerate() {
+            let ready = |node: usize| paths::greatest(links.of(node).map(|other| end[other]));
+            read_ahead(&self.order, at, |node| ready(node) + part.cost[node] + part.context[node] as Ticks);
+            end[node] = loads[part.context[node]].book(ready(node), part.cost[node]) + part.cost[node];
         }
+        let length = paths::greatest(end.iter().copied());
+        let start = end.into_iter().zip(&part.cost).map(|(end, cost)| end - cost).collect();
         Timetable { start, length, backward }
     }
 }
