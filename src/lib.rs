@@ -12,6 +12,8 @@ mod driver;
 
 mod exec;
 
+pub mod report;
+
 pub use cudarc;
 pub use dag::{
     Access, Arg, Args, Array, Buffer, BufferInfo, BufferSpec, Context, ContextSpec, Dag, Dims, Element, Extent, Gemm,

@@ -64,7 +64,7 @@ pub struct Executable {
     timed: bool,
     counters: Arc<Counters>,
     /// As given, before the plan decided what was left open.
-    pub(super) asked: Options,
+    pub(crate) asked: Options,
     pub(super) costs: Vec<f64>,
     pub(super) plan: Plan,
     pub(super) program: Arc<Program>,

@@ -65,6 +65,11 @@ impl Runtime {
         self.driver.devices()
     }
 
+    /// Its own device.
+    pub fn device(&self) -> Device {
+        self.home().device().clone()
+    }
+
     /// The memory that is free on its own device, in bytes.
     pub fn free_bytes(&self) -> Result<usize> {
         self.home().free_bytes()

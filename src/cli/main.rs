@@ -1,0 +1,123 @@
+//! The `cudag` tool: arguments and printing, over the library's public API.
+
+mod args;
+mod backend;
+mod failure;
+mod files;
+mod plan;
+mod run;
+mod terminal;
+mod watchdog;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use cudag::report::{self, Settings};
+use cudag::{Format, Mode, Options};
+use serde_json::json;
+
+use args::{Command, Tool};
+use failure::{Failure, Outcome};
+use files::Outputs;
+use terminal::{Progress, bytes, note, print, print_json, print_text};
+
+fn main() -> ExitCode {
+    match dispatch(Tool::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report().into(),
+    }
+}
+
+fn dispatch(command: Command) -> Outcome {
+    match command {
+        Command::Check(args) => check(&args),
+        Command::Plan(args) => plan::plan(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Compare(args) => compare(&args),
+        Command::Verify(args) => verify(&args),
+        Command::Gen(args) => {
+            let build = || args.pattern.build(args.width, args.steps, args.us)?.to_text(Format::Json);
+            print_text(&Progress::during("generating", build)?)
+        }
+        Command::Convert(args) => convert(&args),
+        Command::Schema => print_text(&Format::schema()),
+        Command::Devices(args) => devices(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Tool::command(), "cudag", &mut script);
+            print_text(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+fn check(args: &args::Graph) -> Outcome {
+    let summary = files::open(&args.file)?.check()?;
+    if args.json {
+        return print_json(&summary);
+    }
+    let cudag::Summary { tasks, edges, critical_path_us, total_us, .. } = summary;
+    print([
+        format!("{} is valid: {tasks} tasks, {edges} edges", files::name(&args.file)),
+        format!("predicted: {critical_path_us:.1} µs along the critical path, {total_us:.1} µs in all"),
+    ])
+}
+
+fn compare(args: &args::Compare) -> Outcome {
+    let page = Outputs::beside(&args.graph.file).optional("--report", args.report.as_deref())?;
+    let dag = files::open(&args.graph.file)?;
+    let mut exec = backend::load(dag, &args.setup, args.schedule.options(Mode::Serial))?;
+    let settings = Settings::default().tolerance(args.tolerance).timelines(page.is_some());
+    let mut comparison = Progress::during("comparing", || report::compare(&mut exec, settings))?;
+    let name = comparison.name.take().unwrap_or_else(|| files::name(&args.graph.file));
+    comparison.name = Some(name);
+    if args.graph.json {
+        print_json(&comparison)?;
+    } else {
+        print(comparison.to_string().lines())?;
+    }
+    page.map_or(Ok(()), |page| files::written(page.commit(comparison.to_html())))?;
+    match comparison.results_agree {
+        Some(false) => Err(Failure::failed("the modes' results differ")),
+        _ => Ok(()),
+    }
+}
+
+fn verify(args: &args::Verify) -> Outcome {
+    let mut exec = backend::load(files::open(&args.graph.file)?, &args.setup, Options::default().debug(true))?;
+    let simulated = exec.runtime().is_simulated();
+    if simulated {
+        note("sim runs no kernels, so only a GPU can show that one touches memory it does not declare");
+    }
+    let findings = Progress::during("verifying", || exec.verify(args.orders, args.setup.seed))?;
+    if args.graph.json {
+        print_json(&json!({"backend": backend::name(exec.runtime()), "orders": args.orders, "findings": findings}))?;
+    } else if findings.is_empty() {
+        let caveat = if simulated { ", on sim, where kernels do not run" } else { "" };
+        print([format!("nothing found in the declared order and {} others{caveat}", args.orders)])?;
+    } else {
+        print(findings.iter().map(ToString::to_string))?;
+    }
+    if findings.is_empty() { Ok(()) } else { Err(Failure::failed("the graph did not pass")) }
+}
+
+fn convert(args: &args::Convert) -> Outcome {
+    if files::is_standard(&args.output) {
+        return print_text(&files::open(&args.input)?.to_text(Format::Json)?);
+    }
+    Outputs::default().graph("the output", &args.output)?;
+    let dag = files::open(&args.input)?;
+    files::written(Progress::during("writing", || dag.save(&args.output)))
+}
+
+fn devices(args: &args::Devices) -> Outcome {
+    let runtime = backend::open(args.backend, 0)?;
+    let devices = runtime.devices()?;
+    if args.json {
+        return print_json(&json!({"backend": backend::name(&runtime), "devices": devices}));
+    }
+    print(devices.iter().map(|device| {
+        let cudag::Device { ordinal, name, sms, compute_capability: (major, minor), .. } = device;
+        let memory = bytes(device.memory_bytes as u64);
+        format!("{ordinal}: {name}, compute capability {major}.{minor}, {sms} SMs, {memory}")
+    }))
+}

@@ -1,0 +1,135 @@
+//! `cudag plan`.
+
+use cudag::inspect::{Cut, Explanation, Inspector, Summary};
+use cudag::report::{self, Trace};
+use cudag::{OutputFile, Plan};
+use serde::{Serialize, Serializer};
+
+use crate::args;
+use crate::failure::{Failure, Outcome};
+use crate::files::{self, Outputs};
+use crate::terminal::{Progress, bytes, print, print_json};
+
+/// Lists in the text are cut to this many; `--json` has them whole.
+const MOST_LISTED: usize = 16;
+
+type Draw = fn(Inspector<'_>) -> String;
+
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    summary: Summary<'a>,
+    cuts: Vec<Cut<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explain: Option<Explanation<'a>>,
+    #[serde(serialize_with = "stream_steps")]
+    steps: Inspector<'a>,
+}
+
+fn stream_steps<S: Serializer>(plan: &Inspector<'_>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(plan.steps())
+}
+
+pub fn plan(args: &args::Plan) -> Outcome {
+    let pictures = pictures(args)?;
+    let dag = files::open(&args.graph.file)?;
+    let plan = Progress::during("planning", || Plan::new(&dag, args.schedule.options(args.mode)))?;
+    let inspector = plan.inspect(&dag)?;
+    let explain = args.explain.as_ref().map(|task| inspector.explain(task)).transpose()?;
+    for (file, draw) in pictures {
+        files::written(Progress::during("drawing", || file.commit(draw(inspector))))?;
+    }
+    match explain {
+        _ if args.graph.json => {
+            print_json(&Json { summary: inspector.summary(), cuts: inspector.cuts(), explain, steps: inspector })
+        }
+        Some(explanation) => print(explanation_lines(&explanation)),
+        None => print(overview(inspector, plan.options().in_flight)),
+    }
+}
+
+fn pictures(args: &args::Plan) -> Outcome<Vec<(OutputFile, Draw)>> {
+    let mut outputs = Outputs::beside(&args.graph.file);
+    let picture = |path: &std::path::PathBuf| {
+        let draw: Draw = match files::extension(path).as_str() {
+            "dot" | "gv" => report::dot,
+            "svg" => |plan| Trace::of_plan(plan).to_svg(),
+            _ => return Err(Failure::bad_input(format!("-o must be a `.dot` or `.svg` file, not {}", path.display()))),
+        };
+        Ok((outputs.file("-o", path)?, draw))
+    };
+    args.output.iter().map(picture).collect()
+}
+
+fn overview(plan: Inspector<'_>, in_flight: usize) -> Vec<String> {
+    let summary = plan.summary();
+    let Summary { mode, tasks, edges, width, streams, events, waits, waits_saved, .. } = summary;
+    let Summary { critical_path_us, total_us, predicted_makespan_us, .. } = summary;
+    let (shared, unshared) = (bytes(summary.memory_bytes), bytes(summary.unshared_memory_bytes));
+    let slots = if in_flight > 1 { format!(", for {in_flight} runs in flight") } else { String::new() };
+    let mut lines = vec![
+        format!("mode           {mode}"),
+        format!("tasks          {tasks}, with {edges} edges"),
+        format!("width          {width}"),
+        format!("streams        {streams}"),
+        format!("events         {events}"),
+        format!("waits          {waits}, which saves {waits_saved} against one per edge"),
+        format!("critical path  {}", shortened(&summary.critical_path, " > ")),
+        format!(
+            "predicted      {predicted_makespan_us:.1} µs; the critical path is {critical_path_us:.1} µs, and all tasks \
+             {total_us:.1} µs"
+        ),
+        format!("device memory  {shared}, or {unshared} without sharing{slots}"),
+    ];
+    lines.extend(cut_lines(&plan.cuts()));
+    let timeline = plan.timeline();
+    let mut lanes = vec![Vec::new(); timeline.lanes.len().min(MOST_LISTED)];
+    for step in plan.steps() {
+        if let cudag::inspect::Step::Launch { stream, task } = step {
+            lanes.get_mut(stream).into_iter().for_each(|lane| lane.push(task));
+        }
+    }
+    lines.extend((!lanes.is_empty()).then(String::new));
+    for (at, (tasks, lane)) in lanes.iter().zip(&timeline.lanes).enumerate() {
+        let label = if lane.host { format!("host {}", at - streams) } else { format!("stream {at}") };
+        let context = lane.context.map(|name| format!("in `{name}`: ")).unwrap_or_default();
+        lines.push(format!("{label:14} {context}{}", shortened(tasks, ", ")));
+    }
+    lines.extend(rest(timeline.lanes.len(), "streams"));
+    lines
+}
+
+pub fn cut_lines(cuts: &[Cut<'_>]) -> Vec<String> {
+    let line = |cut: &Cut<'_>| format!("cut            at `{}`: {}", cut.task, cut.reason);
+    cuts.iter().take(MOST_LISTED).map(line).chain(rest(cuts.len(), "cuts")).collect()
+}
+
+fn rest(count: usize, what: &str) -> Option<String> {
+    (count > MOST_LISTED).then(|| format!("and {} more {what}; --json has them all", count - MOST_LISTED))
+}
+
+/// The first and last few.
+fn shortened(names: &[&str], separator: &str) -> String {
+    const ENDS: usize = 3;
+    match names.len().saturating_sub(2 * ENDS) {
+        _ if names.is_empty() => "none".into(),
+        0..=2 => names.join(separator),
+        more => [&names[..ENDS], &[&format!("({more} more)")], &names[ENDS + more..]].concat().join(separator),
+    }
+}
+
+fn explanation_lines(explanation: &Explanation<'_>) -> Vec<String> {
+    let Explanation { task, priority, start_us, end_us, slack_us, waits_for, .. } = explanation;
+    let place = explanation.stream.map_or_else(|| "the host".into(), |stream| format!("stream {stream}"));
+    let context = explanation.context.map(|name| format!(" in context `{name}`")).unwrap_or_default();
+    let critical = if *slack_us == 0.0 { ", so it is on a critical path" } else { "" };
+    let mut lines = vec![
+        format!("`{task}` runs on {place}{context}, with priority {priority}."),
+        format!("Predicted: from {start_us:.1} to {end_us:.1} µs, with {slack_us:.1} µs of slack{critical}."),
+        if waits_for.is_empty() { "It waits for nothing.".into() } else { "It waits for:".into() },
+    ];
+    lines.extend(
+        waits_for.iter().map(|other| format!("  `{}`, {}: {}", other.task, other.link, other.reasons.join("; "))),
+    );
+    lines
+}

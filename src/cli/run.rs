@@ -1,0 +1,166 @@
+//! `cudag run`.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::time::Duration;
+
+use cudag::inspect::Cut;
+use cudag::report::{Stopwatch, Trace};
+use cudag::{Dag, ErrorKind, Executable, Format, Mode, Run};
+
+use crate::args;
+use crate::failure::{Failure, Outcome};
+use crate::files::{self, Outputs};
+use crate::terminal::{Progress, note, print, print_json};
+use crate::watchdog::Watchdog;
+use crate::{backend, plan};
+
+#[derive(serde::Serialize)]
+struct Summary<'a> {
+    backend: &'static str,
+    device: String,
+    measured: bool,
+    mode: Mode,
+    streams: usize,
+    threads: usize,
+    in_flight: usize,
+    priorities: bool,
+    programmatic: bool,
+    cuts: Vec<Cut<'a>>,
+    runs: u64,
+    wall_us: f64,
+    checksum: Option<String>,
+}
+
+pub fn run(args: &args::Run) -> Outcome {
+    let mut outputs = Outputs::beside(&args.graph.file);
+    let trace = outputs.optional("--trace", args.trace.as_deref())?;
+    for (buffer, path) in &args.output {
+        outputs.file(&format!("--output {buffer}"), Path::new(path)).map(drop)?;
+    }
+    args.save_costs.iter().try_for_each(|path| outputs.graph("--save-costs", path))?;
+    let dag = files::open(&args.graph.file)?;
+    // Loading takes the DAG, and may add tasks of its own to it.
+    let copy = args.save_costs.as_ref().map(|_| Dag::parse(&dag.to_text(Format::Json)?, Format::Json)).transpose()?;
+    let mut exec = backend::load(dag, &args.setup, args.schedule.options(args.mode).debug(args.debug))?;
+    if copy.is_some() && exec.runtime().is_simulated() {
+        return Err(Failure::no_gpu("--save-costs needs a GPU: costs on sim are predicted, not measured"));
+    }
+    // This finds a wrong name, or a `temp` buffer, before the runs.
+    args.output.iter().try_for_each(|(buffer, _)| exec.read_array(buffer).map(drop))?;
+
+    let costs = prepare(&mut exec, args)?;
+    let wall_us = repeat(&mut exec, args.repeat, args.timeout)?;
+
+    // Every output is read before any is written, so that an unknown one leaves no mix of old and new files.
+    let arrays = args.output.iter().map(|(buffer, _)| exec.read_array(buffer)).collect::<Result<Vec<_>, _>>()?;
+    args.output.iter().zip(arrays).try_for_each(|((_, path), array)| files::written(array.save_npy(path)))?;
+    if let Some(file) = trace {
+        files::written(file.commit(Trace::of_last_run(&mut exec)?.to_chrome_json()))?;
+    }
+    if let Some((mut dag, path)) = copy.zip(args.save_costs.as_ref()) {
+        dag.set_costs(&costs);
+        files::written(dag.save(path))?;
+    }
+    let summary = Summary::new(&mut exec, args.repeat, wall_us)?;
+    if args.graph.json { print_json(&summary) } else { print(summary.lines(args.trace.is_some())) }
+}
+
+/// Profiles, tunes and turns timing on, as asked. It gives the costs that it found.
+fn prepare(exec: &mut Executable, args: &args::Run) -> Outcome<Vec<(String, f64)>> {
+    let (basis, mut costs) = (basis(!exec.runtime().is_simulated()), Vec::new());
+    if args.profile || args.save_costs.is_some() {
+        costs = Progress::during("profiling", || exec.profile())?;
+        let total_us = costs.iter().fold(0.0, |sum, (_, us)| sum + us);
+        note(&format!("profiled {} tasks: {total_us:.1} µs in all, {basis}", costs.len()));
+    }
+    if args.tune {
+        let trials = Progress::during("tuning", || exec.tune())?;
+        let slowest_us = trials.iter().map(|trial| trial.wall_us).fold(0.0, f64::max);
+        let (ways, kept_us) = (trials.len(), trials.first().map_or(0.0, |kept| kept.wall_us));
+        note(&format!(
+            "tuned: the best of {ways} ways takes {kept_us:.1} µs, and the worst {slowest_us:.1} µs, {basis}"
+        ));
+    }
+    if args.trace.is_some() {
+        exec.reconfigure(exec.plan().options().timing(true))?;
+    }
+    Ok(costs)
+}
+
+/// Makes the runs, and gives the mean time of one.
+fn repeat(exec: &mut Executable, runs: u64, limit: Option<Duration>) -> Outcome<f64> {
+    // Enough queued runs that the device never waits for the host to notice one ending.
+    let ahead = 2 * exec.plan().options().in_flight;
+    let (progress, watchdog) = (Progress::counting("running", runs), limit.map(Watchdog::start).transpose()?);
+    let feed = || watchdog.iter().for_each(Watchdog::feed);
+    let finish = |run: Run| {
+        limit.map_or_else(|| run.wait(), |limit| run.wait_timeout(limit))?;
+        feed();
+        progress.advance();
+        Ok(())
+    };
+    let (watch, mut queued) = (Stopwatch::start(exec.runtime()), VecDeque::new());
+    let submitted = (0..runs).try_for_each(|_| {
+        queued.push_back(exec.submit()?);
+        feed();
+        if queued.len() < ahead { Ok(()) } else { queued.pop_front().map_or(Ok(()), finish) }
+    });
+    // A run that failed says more than the submit that was refused because of it.
+    let ended: cudag::Result<()> = match submitted {
+        Err(error) if cudag::Error::kind(&error) != ErrorKind::Cancelled => Err(error),
+        submitted => queued.into_iter().try_for_each(finish).and(submitted),
+    };
+    let wall_us = watch.elapsed_us() / runs as f64;
+    drop(progress);
+    match ended {
+        Err(error) if error.kind() == ErrorKind::Timeout => Failure::from(error).exit(),
+        ended => Ok(ended.map(|()| wall_us)?),
+    }
+}
+
+fn basis(measured: bool) -> &'static str {
+    if measured { "measured" } else { "predicted" }
+}
+
+impl<'a> Summary<'a> {
+    fn new(exec: &'a mut Executable, runs: u64, wall_us: f64) -> Outcome<Self> {
+        let checksum = exec.checksum()?.map(|hash| format!("{hash:016x}"));
+        let (runtime, options, plan) = (exec.runtime(), exec.plan().options(), exec.plan().inspect(exec.dag())?);
+        Ok(Self {
+            backend: backend::name(runtime),
+            device: runtime.device().name,
+            measured: !runtime.is_simulated(),
+            mode: options.mode,
+            streams: plan.summary().streams,
+            threads: options.threads,
+            in_flight: options.in_flight,
+            priorities: options.priorities == Some(true),
+            programmatic: options.programmatic == Some(true),
+            cuts: plan.cuts(),
+            runs,
+            wall_us,
+            checksum,
+        })
+    }
+
+    fn lines(&self, timed: bool) -> Vec<String> {
+        let Self { backend, device, mode, streams, threads, in_flight, runs, wall_us, .. } = self;
+        let [priorities, programmatic] = [self.priorities, self.programmatic].map(|on| if on { "on" } else { "off" });
+        let (basis, timed) = (basis(self.measured), if timed { ", with each task timed" } else { "" });
+        let mut lines = vec![
+            format!("backend        {backend} ({device})"),
+            format!("mode           {mode}"),
+            format!(
+                "schedule       streams {streams}, threads {threads}, priorities {priorities}, programmatic {programmatic}"
+            ),
+        ];
+        lines.extend(plan::cut_lines(&self.cuts));
+        lines.extend([
+            format!("runs           {runs}, {in_flight} in flight"),
+            format!("time           {wall_us:.1} µs a run, {basis}{timed}"),
+            format!("checksum       {}", self.checksum.as_deref().unwrap_or("unknown: sim runs no kernels")),
+        ]);
+        lines
+    }
+}

@@ -1,0 +1,110 @@
+//! Whether two modes gave the same results.
+
+use std::fmt;
+
+use crate::dag::model::Op;
+use crate::dag::{Array, Scalar};
+use crate::error::{ErrorKind, Result};
+use crate::exec::Executable;
+use crate::plan::Mode;
+
+/// A result in which a mode differs from `serial`. It prints as a sentence.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// The mode.
+    pub mode: Mode,
+    /// The buffer; `None` for the values of the `spin` tasks.
+    pub buffer: Option<String>,
+    /// How many elements, or spins, differ.
+    pub count: usize,
+    /// What was seen, with the first of them.
+    pub message: String,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// What `serial` left behind.
+pub(super) struct Baseline {
+    spins: Vec<u64>,
+    /// `None` where `sim` does not know the contents.
+    buffers: Vec<(String, Option<Array>)>,
+}
+
+impl Baseline {
+    pub fn read(exec: &mut Executable) -> Result<Self> {
+        let names: Vec<_> = exec.kept_buffers().into_iter().map(|id| exec.dag()[id].name.clone()).collect();
+        let read = |name: String| known(exec, &name).map(|contents| (name, contents));
+        let buffers = names.into_iter().map(read).collect::<Result<_>>()?;
+        Ok(Self { spins: exec.spin_values()?, buffers })
+    }
+
+    /// The buffers that cannot be compared.
+    pub fn unknown(&self) -> Vec<String> {
+        self.buffers.iter().filter(|(_, contents)| contents.is_none()).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Where the results that `exec` now holds are not these.
+    pub fn differences(&self, exec: &mut Executable, tolerance: f64) -> Result<Vec<Difference>> {
+        let (mode, spins, mut found) = (exec.plan().options().mode, exec.spin_values()?, Vec::new());
+        let tasks = exec.dag().tasks.iter().filter(|task| matches!(task.op, Op::Spin(_)));
+        let mut wrong = tasks.zip(spins.iter().zip(&self.spins)).filter(|(_, (ours, theirs))| ours != theirs);
+        if let Some((first, _)) = wrong.next() {
+            let (count, total, first) = (1 + wrong.count(), spins.len(), &first.name);
+            let message = format!("{mode} differs from serial in {count} of {total} spin values, first in `{first}`");
+            found.push(Difference { mode, buffer: None, count, message });
+        }
+        for (name, expected) in &self.buffers {
+            let Some(expected) = expected else { continue };
+            let (count, what) = match known(exec, name)? {
+                None => (expected.len(), "it is unknown, and in serial it is known".to_owned()),
+                Some(actual) if actual == *expected => continue,
+                Some(actual) => {
+                    let pairs = actual.scalars().zip(expected.scalars()).enumerate();
+                    let mut wrong = pairs.filter(|&(_, (ours, theirs))| !agree(ours, theirs, tolerance));
+                    let Some((at, (ours, theirs))) = wrong.next() else { continue };
+                    (1 + wrong.count(), format!("element {at} is {ours}, against {theirs}"))
+                }
+            };
+            let total = expected.len();
+            let message = format!("{mode} differs from serial in {count} of {total} elements of `{name}`: {what}");
+            found.push(Difference { mode, buffer: Some(name.clone()), count, message });
+        }
+        Ok(found)
+    }
+}
+
+fn known(exec: &mut Executable, buffer: &str) -> Result<Option<Array>> {
+    match exec.read_array(buffer) {
+        Err(error) if error.kind() == ErrorKind::UnknownValue => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+fn agree(a: Scalar, b: Scalar, tolerance: f64) -> bool {
+    let near = |a: f64, b: f64| match a.is_finite() && b.is_finite() {
+        true => (a - b).abs() <= tolerance * a.abs().max(b.abs()).max(1.0),
+        false => a.is_nan() && b.is_nan(),
+    };
+    a.bytes() == b.bytes() || tolerance > 0.0 && a.ty.is_float() && near(a.as_f64(), b.as_f64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tolerance_is_relative_above_one_and_only_for_finite_floats() {
+        let floats = |a: f32, b: f32, tolerance| agree(Scalar::of(a), Scalar::of(b), tolerance);
+        assert!(floats(1000.0, 1000.5, 1e-3) && !floats(1000.0, 1002.0, 1e-3));
+        assert!(floats(0.0, 5e-4, 1e-3) && !floats(0.0, 2e-3, 1e-3));
+        assert!(!floats(0.0, -0.0, 0.0) && floats(0.0, -0.0, 1e-9));
+        assert!(floats(f32::NAN, -f32::NAN, 1e-3) && !floats(f32::NAN, 1.0, 1e-3));
+        assert!(floats(f32::INFINITY, f32::INFINITY, 0.0) && !floats(f32::INFINITY, 1.0, 1e-3));
+        assert!(!agree(Scalar::of(1000u32), Scalar::of(1001u32), 0.5));
+    }
+}

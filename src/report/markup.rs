@@ -1,0 +1,28 @@
+//! Users' text in HTML, SVG and DOT, where it must stay text.
+
+/// Control characters, and the two others that XML forbids, become U+FFFD.
+pub(super) fn visible(text: &str) -> impl Iterator<Item = char> {
+    let hidden = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    text.chars().map(move |c| if hidden(c) { char::REPLACEMENT_CHARACTER } else { c })
+}
+
+/// For the content of an element, or a quoted attribute.
+pub(super) fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in visible(text) {
+        match c {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '"' => escaped.push_str("&quot;"),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+/// A light colour for each lane, so that neighbours differ.
+pub(super) fn lane_colour(lane: usize) -> &'static str {
+    const COLOURS: [&str; 8] = ["#bcd7f5", "#bfe5cf", "#dccff3", "#f5e6ad", "#b8e4e8", "#f3cfe3", "#d9e6b0", "#d5dae1"];
+    COLOURS[lane % COLOURS.len()]
+}

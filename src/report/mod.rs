@@ -1,0 +1,28 @@
+//! Comparisons of the modes, traces and pictures.
+//!
+//! [`compare`] runs a DAG in every mode and gives a [`Comparison`], which prints as a table and a [`Verdict`] and makes
+//! an HTML page. A [`Trace`] is one run, predicted or measured, as an SVG timeline or a Chrome trace. [`dot`] draws a
+//! plan for Graphviz.
+
+mod agreement;
+mod chrome;
+mod comparison;
+mod graphviz;
+mod html;
+mod markup;
+mod measure;
+mod svg;
+mod trace;
+mod verdict;
+
+pub use agreement::Difference;
+pub use comparison::{Comparison, ModeTimes};
+pub use graphviz::dot;
+pub use measure::{Settings, Stopwatch, compare};
+pub use trace::Trace;
+pub use verdict::Verdict;
+
+/// The word that goes with every time.
+fn basis(measured: bool) -> &'static str {
+    if measured { "measured" } else { "predicted" }
+}
