@@ -1,0 +1,127 @@
+//! Long runs, which are short on `sim`. `CUDAG_SOAK_PERCENT` scales them down on a GPU.
+
+use std::sync::Barrier;
+use std::time::Instant;
+
+use cudag::{Dag, Mode, Options, Runtime};
+
+use crate::random::case::{Case, all_pass, options};
+use crate::support::{MODES, Outcome, by_driver, modes};
+
+const THREADS: u64 = 8;
+
+fn count(runtime: &Runtime, on_sim: u64, on_gpu: u64) -> Outcome<u64> {
+    let percent = std::env::var("CUDAG_SOAK_PERCENT").map_or(Ok(100), |text| text.parse::<u64>())?;
+    Ok(by_driver(runtime, on_sim, (on_gpu * percent).div_ceil(100)))
+}
+
+fn on_every_thread(work: impl Fn(u64) -> Outcome + Sync) -> Outcome {
+    let (work, start) = (&work, &Barrier::new(THREADS as usize));
+    std::thread::scope(|scope| {
+        let spawn = |thread| {
+            scope.spawn(move || {
+                start.wait();
+                work(thread)
+            })
+        };
+        let threads: Vec<_> = (0..THREADS).map(spawn).collect();
+        all_pass(threads.into_iter().map(|thread| thread.join().expect("a thread panicked")))
+    })
+}
+
+/// Successive seeds go through every mode, depth and number of submit threads.
+fn small_case(seed: u64) -> Case<'static> {
+    let n = seed as usize;
+    let options = options(MODES[n % 3], seed).in_flight(1 + n / 3 % 4).threads(1 << (n / 12 % 4));
+    Case { seed, places: &[], most_tasks: 14, options }
+}
+
+fn check(runtime: &Runtime, case: Case<'_>) -> Outcome {
+    case.check(runtime, |trial| trial.submit(case.options.in_flight + 1).and_then(|()| trial.stream(2)))
+}
+
+/// While it lives, the driver keeps the pages that it carves small allocations from, which saves most of a load's time.
+fn ballast(runtime: &Runtime) -> Outcome<cudag::Executable> {
+    let mut dag = Dag::new();
+    let (input, x) = (dag.input::<u32>("input", 16), dag.buffer("x", 16));
+    dag.task("upload").copy(input, x);
+    Ok(runtime.load(dag, Mode::Serial)?)
+}
+
+fn ten_thousand_random_dags_give_no_wrong_checksum(runtime: &Runtime) -> Outcome {
+    let (each, start, _ballast) = (count(runtime, 96, 10_000)?.div_ceil(THREADS), Instant::now(), ballast(runtime)?);
+    let seeds = |thread: u64| 100_000 + thread * each..100_000 + (thread + 1) * each;
+    on_every_thread(|thread| all_pass(seeds(thread).map(|seed| check(runtime, small_case(seed)))))?;
+    println!("{} random DAGs matched the reference, in {:.1?}", each * THREADS, start.elapsed());
+    Ok(())
+}
+
+fn eight_threads_capture_and_run_at_once(runtime: &Runtime) -> Outcome {
+    let rounds = count(runtime, 3, 40)?;
+    on_every_thread(|thread| {
+        let options = Options::from(Mode::Graph).in_flight(1 + thread as usize % 2);
+        Case { seed: 200 + thread, places: &[], most_tasks: 60, options }.check(runtime, |trial| {
+            (0..rounds).try_for_each(|_| {
+                let captures = trial.exec.stats().captures;
+                trial.exec.reconfigure(options)?;
+                assert!(trial.exec.stats().captures > captures);
+                trial.submit(4)?;
+                trial.compare()
+            })
+        })
+    })
+}
+
+fn a_thousand_loads_and_drops_leave_device_memory_flat(runtime: &Runtime) -> Outcome {
+    let (loads, kinds) = (count(runtime, 24, 1000)?, by_driver(runtime, 12, 48));
+    let _ballast = ballast(runtime)?;
+    let cycle = |loads: u64| all_pass((0..loads).map(|load| check(runtime, small_case(load % kinds))));
+    // The driver keeps some of what it needed the first time.
+    cycle(kinds)?;
+    let before = runtime.free_bytes()?;
+    cycle(loads)?;
+    let after = runtime.free_bytes()?;
+    println!("free device memory: {before} bytes before {loads} loads and drops, and {after} after");
+    // One of the driver's pages.
+    assert!(after + by_driver(runtime, 0, 2 << 20) >= before);
+    Ok(())
+}
+
+fn resident_kib() -> Outcome<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).ok_or("no VmRSS")?;
+    Ok(line.trim_end_matches("kB").trim().parse()?)
+}
+
+fn a_million_batches_leave_memory_and_events_flat(runtime: &Runtime) -> Outcome {
+    let all = count(runtime, 1000, 1_000_000)?;
+    for mode in modes().filter(|&mode| mode != Mode::Serial) {
+        let mut dag = Dag::new();
+        let (input, x, output) = (dag.input::<u64>("input", 1), dag.temp("x", 1), dag.output("output", 1));
+        dag.task("upload").copy(input, x);
+        dag.task("beside").spin(0.0);
+        dag.task("download").copy(x, output);
+        let mut exec = runtime.load(dag, Options::from(mode).in_flight(3))?;
+        let mut figures_after = |batches: u64| -> Outcome<_> {
+            let mut pipeline = exec.pipeline()?;
+            let outputs =
+                pipeline.map(0..batches, |n, batch| Ok(batch.input(input)?.fill(n)), |done| Ok(done.get(output)?[0]));
+            assert!(outputs.map(Result::unwrap).eq(0..batches));
+            drop(pipeline);
+            // On `sim`, other tests share the process.
+            let resident_kib = if runtime.is_simulated() { 0 } else { resident_kib()? };
+            Ok((resident_kib, runtime.free_bytes()?, exec.stats().events))
+        };
+        let (batches, start) = (if mode == Mode::Graph { all } else { all / 5 }, Instant::now());
+        let (before, after) = (figures_after(all / 100 + 10)?, figures_after(batches)?);
+        println!("(resident KiB, free device bytes, events): {before:?} before {batches} batches, and {after:?} after");
+        println!("they took {:.1?}", start.elapsed());
+        assert!(after.0 <= before.0 + 1024 && after.1 >= before.1 && after.2 == before.2);
+    }
+    Ok(())
+}
+
+tests! {
+    both: ten_thousand_random_dags_give_no_wrong_checksum, eight_threads_capture_and_run_at_once;
+    apart: a_thousand_loads_and_drops_leave_device_memory_flat, a_million_batches_leave_memory_and_events_flat;
+}
