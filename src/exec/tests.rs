@@ -1,1 +1,120 @@
-//! Tests that need the inside of an executable.
+//! Tests that need the inside of an executable: a broken plan, and a driver that fails.
+
+use std::sync::Arc;
+
+use super::{Executable, Runtime};
+use crate::dag::{Buffer, ContextSpec, Dag, Launch, Param, Source};
+use crate::driver::Driver;
+use crate::driver::sim::Sim;
+use crate::driver::tests::on_both_drivers;
+use crate::error::Result;
+use crate::plan::model::{Step, Work};
+use crate::plan::{Mode, Options};
+
+on_both_drivers!(a_missing_wait_is_rejected_by_the_checker_and_gives_a_wrong_result);
+
+fn a_missing_wait_is_rejected_by_the_checker_and_gives_a_wrong_result(driver: Arc<dyn Driver>) {
+    const RUNS: usize = 12;
+    let runtime = Runtime::new(driver);
+    let checksums = |exec: &mut Executable| {
+        let mut run = || exec.submit()?.wait().and_then(|()| exec.checksum());
+        [(); RUNS].map(|()| run().unwrap())
+    };
+    for mode in [Mode::Events, Mode::Graph] {
+        let load = || {
+            let mut dag = Dag::new();
+            let slow = dag.task("slow").spin(2000.0).id();
+            for branch in ["left", "right"] {
+                dag.task(branch).spin(100.0).after([slow]);
+            }
+            runtime.load(dag, mode).unwrap()
+        };
+        let mut broken = load();
+        let mut plan = broken.plan().clone();
+        let Work::Device { steps, .. } = &mut plan.segments[0].work else { panic!("it has no host task") };
+        steps.remove(steps.iter().position(|step| matches!(step, Step::Wait { .. })).unwrap());
+        assert!(plan.verify(broken.dag()).is_err());
+        broken.install(plan).unwrap();
+        assert_eq!(checksums(&mut load()), checksums(&mut load()));
+        assert_ne!(checksums(&mut broken), checksums(&mut load()), "{mode}");
+    }
+}
+
+struct Sample {
+    input: Buffer<u32>,
+    output: Buffer<u32>,
+    step: Param<u32>,
+}
+
+/// Two contexts, branches, carried state, a parameter, and perhaps a host task. The output is the input plus the
+/// steps so far.
+fn sample(host_task: bool) -> (Dag, Sample) {
+    let mut dag = Dag::new();
+    let (input, output, step) = (dag.input::<u32>("input", 2), dag.output::<u32>("output", 2), dag.param("step", 0u32));
+    let (x, total) = (dag.temp::<u32>("x", 2), dag.buffer::<u32>("total", 1));
+    let (side, add) = (dag.context("side", ContextSpec::green(0, 8)), dag.kernel("add", Source::ptx("")));
+    let upload = dag.task("upload").copy(input, x).id();
+    dag.task("beside").spin(50.0).context(side).after([upload]);
+    dag.task("alone").spin(50.0);
+    // SAFETY: `sim` runs only the twin.
+    unsafe { dag.task("add").launch(add, Launch::over(2), (x.update(), total.update(), step)) }.twin(move |host| {
+        let total = &mut host.write(total)?[0];
+        *total += host.param(step)?;
+        host.write(x)?.iter_mut().for_each(|element| *element += *total);
+        Ok(())
+    });
+    dag.task("download").copy(x, output);
+    if host_task {
+        dag.task("look").accesses([output.read()]).repeatable().host(|_| Ok(()));
+    }
+    (dag, Sample { input, output, step })
+}
+
+/// Whatever it delivers must be right, even where it then fails.
+fn exercise(exec: &mut Executable, Sample { input, output, step }: &Sample) -> Result<()> {
+    exec.write(exec.dag().find_buffer("total")?, &[0u32])?;
+    let mut pipeline = exec.pipeline()?;
+    let outputs = pipeline.map(
+        1..=3,
+        |number, batch| batch.write(*input, &[number, 0]).and_then(|()| batch.set(*step, number)),
+        |done| done.read(*output),
+    );
+    for (found, expected) in outputs.zip([[2, 1], [5, 3], [9, 6]]) {
+        assert_eq!(found?, expected);
+    }
+    drop(pipeline);
+    exec.reconfigure(exec.asked)?;
+    exec.submit()?.wait()?;
+    assert_eq!(exec.host(*output)?, [12, 9]);
+    // This one is still in flight when the executable is dropped.
+    exec.submit().map(drop)
+}
+
+#[test]
+fn no_failing_driver_call_gives_a_panic_a_hang_a_leak_or_a_stream_left_capturing() {
+    let [events, graph] = [Mode::Events, Mode::Graph].map(Options::from);
+    let choices = [Mode::Serial.into(), events.threads(2), graph.timing(true), graph.in_flight(2), events.debug(true)];
+    for (options, host_task) in choices.into_iter().flat_map(|options| [(options, false), (options, true)]) {
+        let mut errors = 0;
+        for nth in 0.. {
+            let (sim, (dag, handles)) = (Sim::new(nth as u64), sample(host_task));
+            sim.fail_call(nth);
+            let mut exec = Runtime::new(Arc::new(sim.clone())).load(dag, options);
+            let result = exec.as_mut().map_err(|error| error.clone()).and_then(|exec| exercise(exec, &handles));
+            if let (Err(error), Ok(exec)) = (&result, &mut exec) {
+                assert!(error.to_string().contains("CUDA_ERROR_UNKNOWN"), "call {nth}, {options:?}: {error}");
+                exec.reset().unwrap();
+                exec.untaken = None;
+                exercise(exec, &handles).unwrap();
+            }
+            errors += usize::from(result.is_err());
+            assert_eq!(sim.captures(), 0, "call {nth}, {options:?}");
+            drop(exec);
+            assert_eq!(sim.live_objects(), 0, "call {nth}, {options:?}");
+            if !sim.disarm() {
+                break;
+            }
+        }
+        assert!(errors > 50, "only {errors} failures were seen with {options:?}");
+    }
+}
