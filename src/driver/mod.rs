@@ -81,6 +81,8 @@ pub(crate) trait Context: Any + Send + Sync {
     fn device(&self) -> &Device;
     /// Equal for contexts whose kernels reach the same device memory.
     fn memory_id(&self) -> usize;
+    /// Keeps it current on this thread, which spares each call meanwhile two switches.
+    fn hold(&self) -> Result<Option<cuda::Current>>;
     fn free_bytes(&self) -> Result<usize>;
     fn stream(self: Arc<Self>) -> Result<Arc<dyn Stream>>;
     fn event(self: Arc<Self>, timed: bool) -> Result<Arc<dyn Event>>;

@@ -163,6 +163,8 @@ struct State {
 
 impl State {
     fn serve(&mut self, messages: &Receiver<Message>) {
+        let home = self.board.watch.program.runtime.home();
+        let _current = home.hold();
         let (mut polling, mut linger) = (false, Linger::new());
         loop {
             let message = if polling { messages.try_recv().ok() } else { receive(messages).or(Some(Message::Stop)) };

@@ -318,7 +318,7 @@ fn plan(program: &Program, options: Options, costs: &[f64]) -> Result<Plan> {
     let _span = tracing::debug_span!("plan").entered();
     let plan = Plan::build(&program.dag, program.graph.clone(), options, costs)?;
     if program.dag.tasks.len() <= MOST_CHECKED_TASKS {
-        plan.verify(&program.dag)?;
+        crate::plan::check(&plan, &program.dag)?;
     }
     Ok(plan)
 }

@@ -64,6 +64,8 @@ struct Lane {
     latest: Option<TaskId>,
     /// Something waits for all that is on the stream so far.
     awaited: bool,
+    /// The waits since its latest launch.
+    waits: usize,
 }
 
 #[derive(Clone)]
@@ -77,6 +79,7 @@ struct Record {
 struct Builder<'a, 'b> {
     slot: &'a mut Lowering<'b>,
     head: StreamId,
+    captured: bool,
     lanes: BTreeMap<StreamId, Lane>,
     table: Table,
 }
@@ -87,7 +90,7 @@ impl Lowering<'_> {
         self.program.contexts.get(context).clone().event(timed)
     }
 
-    pub fn table(&mut self, head: StreamId, steps: &[Step]) -> Result<Table> {
+    pub fn table(&mut self, head: StreamId, steps: &[Step], captured: bool) -> Result<Table> {
         let lanes = self.share_out(head, steps);
         let table = Table {
             entries: Vec::new(),
@@ -99,7 +102,7 @@ impl Lowering<'_> {
             one_by_one: self.plan.options.debug,
             program: self.program.clone(),
         };
-        let mut builder = Builder { slot: self, head, lanes, table };
+        let mut builder = Builder { slot: self, head, captured, lanes, table };
         builder.steps(steps)?;
         Ok(builder.table)
     }
@@ -120,7 +123,7 @@ impl Lowering<'_> {
             let idlest = (0..loads.len()).min_by_key(|&thread| loads[thread]).filter(|_| !callers(stream));
             let thread = idlest.unwrap_or(0);
             loads[thread] += count + 1;
-            (stream, Lane { thread, behind: Behind::Nothing, latest: None, awaited: true })
+            (stream, Lane { thread, behind: Behind::Nothing, latest: None, awaited: true, waits: 0 })
         };
         launches.into_iter().map(assign).collect()
     }
@@ -185,7 +188,7 @@ impl Builder<'_, '_> {
 
     fn wait(&mut self, stream: StreamId, record: &Record) {
         let lane = self.lane(stream);
-        (lane.behind, lane.awaited) = (lane.behind.and(record.behind), false);
+        (lane.behind, lane.awaited, lane.waits) = (lane.behind.and(record.behind), false, lane.waits + 1);
         let flag = (lane.thread != record.thread).then(|| {
             *self.table.entries[record.entry].flag.get_or_insert_with(|| {
                 self.table.flags.push(Default::default());
@@ -217,7 +220,10 @@ impl Builder<'_, '_> {
 
         // A node that a parameter can turn off keeps plain edges on both sides.
         let (kernels, steady) = (Behind::Kernels(decl.context), !decl.op.is_elastic());
-        let programmatic = plan.options.programmatic == Some(true) && steady && self.lane(stream).behind == kernels;
+        // In a graph it wins along a stream and loses where streams meet. On streams it also spares the host.
+        let (captured, lane) = (self.captured, self.lane(stream));
+        let wins = lane.behind == kernels && (lane.waits == 0 || !captured);
+        let programmatic = plan.options.programmatic == Some(true) && steady && wins;
         let style = Style { priority: plan.priorities[task.index()], programmatic, issuers: self.table.lanes.len() };
         let mut job = Job::new(program, &self.slot.binding, task, style);
         if let Action::Library(library, _) = &job.action {
@@ -227,7 +233,7 @@ impl Builder<'_, '_> {
             job.state = state.map_err(|error| error.at("making its stream's state").in_task(&decl.name))?;
         }
         let lane = self.lane(stream);
-        (lane.latest, lane.awaited) = (Some(task), false);
+        (lane.latest, lane.awaited, lane.waits) = (Some(task), false, 0);
         match job.action {
             Action::Nothing => {}
             Action::Kernel(_) if steady => lane.behind = kernels,

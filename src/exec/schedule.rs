@@ -7,7 +7,7 @@ use super::piece::{Counters, Piece};
 use super::program::{Binding, Program};
 use super::threads::Threads;
 use super::watch::{Marks, Watch};
-use crate::driver::{Event, Stream};
+use crate::driver::{Context, Event, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::Plan;
 use crate::plan::model::{Step, Work};
@@ -44,6 +44,7 @@ struct Slot {
 pub(super) struct Schedule {
     slots: Vec<Slot>,
     threads: Threads,
+    home: Arc<dyn Context>,
 }
 
 /// The segment of each declared task.
@@ -90,7 +91,14 @@ impl Schedule {
             watch.slots.push(lowering.marks);
         }
         let lanes = slots[0].stages.iter().filter_map(|stage| Some(stage.piece.as_ref()?.lanes)).max();
-        Ok((Self { threads: Threads::new(lanes.unwrap_or(1))?, slots }, watch))
+        Ok((
+            Self {
+                threads: Threads::new(lanes.unwrap_or(1), program.contexts.get(None))?,
+                slots,
+                home: program.contexts.get(None).clone(),
+            },
+            watch,
+        ))
     }
 
     /// Issues a whole run that has no host tasks.
@@ -100,6 +108,7 @@ impl Schedule {
     /// The order's memory stays allocated, and the host keeps away from it, until the run has ended. Orders take the
     /// slots in turn.
     pub unsafe fn issue_run(&mut self, order: &Order) -> Result<()> {
+        let _current = self.home.hold()?;
         self.begin(order)?;
         // SAFETY: the caller vouches for the run, and segments are in an order that their edges allow.
         (0..self.slots[order.slot].stages.len()).try_for_each(|segment| unsafe { self.issue(order, segment) })?;
@@ -208,7 +217,8 @@ impl Slot {
             match &segment.work {
                 Work::Host(task) => stage.waits.extend(lowering.carried.waits.remove(task).unwrap_or_default()),
                 Work::Device { head, steps, captured } => {
-                    let (table, stream) = (lowering.table(*head, steps)?, lowering.streams[head.index()].clone());
+                    let (table, stream) =
+                        (lowering.table(*head, steps, *captured)?, lowering.streams[head.index()].clone());
                     stage.piece = Some(Piece::new(table, stream, *captured, counters.clone())?);
                     if followed[at] || !on_main(at) {
                         let done = stage.done.insert(lowering.event(plan.streams[head.index()], false)?);

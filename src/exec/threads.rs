@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use super::linger::receive;
 use super::spawn;
 use super::table::{Pass, Table};
+use crate::driver::Context;
 use crate::error::{Error, ErrorKind, Result};
 
 type Order = (Arc<RwLock<Table>>, u64);
@@ -25,11 +26,13 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    pub fn new(lanes: usize) -> Result<Self> {
+    pub fn new(lanes: usize, home: &Arc<dyn Context>) -> Result<Self> {
         let mut threads = Self { workers: Vec::new(), round: 0 };
         for lane in 1..lanes {
             let ((orders, inbox), (outbox, results)) = (bounded::<Order>(1), bounded(1));
+            let home = home.clone();
             let thread = spawn("submit", move || {
+                let _current = home.hold();
                 while let Some((table, round)) = receive(&inbox) {
                     // SAFETY: orders come only from `issue`, whose caller vouches for the round.
                     let result = unsafe { issue_lane(&table, lane, round) };

@@ -27,11 +27,8 @@ pub(super) fn issue(
     options: &Options,
     limit: usize,
 ) -> Issued {
-    /// A thread that records an event again must first see its last waits issued, so with threads events rest a while.
-    const RESTING_EVENTS: usize = 256;
     let mut streams = StreamPool { limit, contexts: Vec::new(), idle: BTreeMap::new(), counts: BTreeMap::new() };
-    let resting = if options.threads > 1 { RESTING_EVENTS } else { 0 };
-    let mut events = EventPool { resting, contexts: Vec::new(), idle: BTreeMap::new() };
+    let mut events = EventPool { contexts: Vec::new(), idle: BTreeMap::new() };
     let mut local = Local::new(graph);
     let segment = |(at, members): (usize, &Vec<_>)| {
         let after = pieces.after.of(at).map(SegmentId::new).collect();
@@ -139,15 +136,13 @@ impl StreamPool {
 }
 
 struct EventPool {
-    resting: usize,
     contexts: Vec<Context>,
     idle: BTreeMap<Context, VecDeque<EventId>>,
 }
 
 impl EventPool {
     fn take(&mut self, context: Context) -> EventId {
-        let rested = self.idle.get_mut(&context).filter(|idle| idle.len() > self.resting);
-        rested.and_then(VecDeque::pop_front).unwrap_or_else(|| {
+        self.idle.get_mut(&context).and_then(VecDeque::pop_front).unwrap_or_else(|| {
             self.contexts.push(context);
             EventId::new(self.contexts.len() - 1)
         })

@@ -146,6 +146,10 @@ impl Context for Cx {
         self.memory_id
     }
 
+    fn hold(&self) -> Result<Option<Current>> {
+        self.enter().map(Some)
+    }
+
     fn free_bytes(&self) -> Result<usize> {
         let (_current, mut free, mut total) = (self.enter()?, 0, 0);
         // SAFETY: the pointers are to locals.

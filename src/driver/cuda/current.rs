@@ -1,5 +1,6 @@
 //! Leaving the thread's current context as it was found.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
@@ -9,26 +10,36 @@ use cudarc::driver::CudaContext;
 use super::api::{Raw, cu, loaded_api};
 use crate::error::Result;
 
-/// Puts the earlier context back when dropped.
+thread_local! {
+    /// The context that the innermost guard has made current, or 0 where other code may have changed it since.
+    static ENTERED: Cell<Raw> = const { Cell::new(0) };
+}
+
+/// Puts the earlier context back when dropped. Guards are dropped in the reverse of the order they were made in.
 #[must_use]
 pub(crate) struct Current {
     restore: Option<Raw>,
+    outer: Raw,
     _this_thread: PhantomData<*const ()>,
 }
 
 impl Current {
-    /// Makes `context` current. Where it already is, that costs one read of thread-local state.
+    /// Makes `context` current. Inside a guard for the same context, that needs no call to the driver.
     #[inline]
     pub fn enter(context: &CudaContext) -> Result<Self> {
-        let (mut before, wanted) = (0, context.cu_ctx() as Raw);
+        let wanted = context.cu_ctx() as Raw;
+        let mut before = ENTERED.get();
         // SAFETY: the pointer is to a local, and `context` keeps its handle valid.
         unsafe {
-            cu!(cuCtxGetCurrent(&mut before))?;
+            if before == 0 {
+                cu!(cuCtxGetCurrent(&mut before))?;
+            }
             if before != wanted {
                 cu!(cuCtxSetCurrent(wanted))?;
             }
         }
-        Ok(Self { restore: (before != wanted).then_some(before), _this_thread: PhantomData })
+        let restore = (before != wanted).then_some(before);
+        Ok(Self { restore, outer: ENTERED.replace(wanted), _this_thread: PhantomData })
     }
 
     /// For around calls into cudarc or the user's code, which switch contexts and do not switch back.
@@ -36,13 +47,14 @@ impl Current {
         let mut before = 0;
         // SAFETY: the pointer is to a local.
         let known = loaded_api().is_some_and(|api| unsafe { api.cuCtxGetCurrent(&mut before) }.code == Some(0));
-        Self { restore: known.then_some(before), _this_thread: PhantomData }
+        Self { restore: known.then_some(before), outer: ENTERED.replace(0), _this_thread: PhantomData }
     }
 }
 
 impl Drop for Current {
     #[inline]
     fn drop(&mut self) {
+        ENTERED.set(self.outer);
         if let Some(before) = self.restore {
             // SAFETY: it was this thread's context a moment ago, or null.
             let _ = unsafe { cu!(cuCtxSetCurrent(before)) };

@@ -126,8 +126,8 @@ impl Stream for PoolStream {
     }
 
     unsafe fn lend(&self, _: Option<&Arc<Model>>, work: &mut dyn FnMut(&Arc<CudaStream>) -> Result<()>) -> Result<()> {
-        let _before = Current::keep();
         let _current = self.enter()?;
+        let _kept = Current::keep();
         work(&self.stream)
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::stream::{SimEvent, SimStream};
 use super::{Refusal, Sim};
+use crate::driver::cuda::Current;
 use crate::driver::{Allocation, Context, Device, Event, Function, Image, Module, Signature, Stream};
 use crate::error::Result;
 
@@ -37,6 +38,10 @@ impl Context for SimContext {
 
     fn memory_id(&self) -> usize {
         self.memory_id
+    }
+
+    fn hold(&self) -> Result<Option<Current>> {
+        Ok(None)
     }
 
     fn free_bytes(&self) -> Result<usize> {
