@@ -50,7 +50,7 @@ impl Bench {
         let us = self.measure(workload, &[&SYSTEMS[..], &[OTHER]].concat())?;
         let predict = |system: &str, mode| -> Result<_, BoxError> {
             let mut exec = Runtime::sim(0).load(workload.dag()?, Mode::Serial)?;
-            let comparison = cudag::report::compare(&mut exec, &Default::default())?;
+            let comparison = cudag::report::compare(&mut exec, Default::default())?;
             let found = comparison.modes.iter().find(|found| found.mode == mode).ok_or("a mode was not compared")?;
             Ok((system.to_owned(), found.wall_us))
         };
