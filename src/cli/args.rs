@@ -85,18 +85,15 @@ impl Schedule {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Backend {
-    /// The GPU where there is one, and otherwise sim
     Auto,
-    /// The GPU
     Cuda,
-    /// The simulator, whose times are predicted and which runs no kernels
     Sim,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Backend and data")]
 pub struct Setup {
-    /// What to run on
+    /// The GPU, or the simulator, which predicts times and runs no kernels; auto takes the GPU if there is one
     #[arg(long, value_enum, default_value_t = Backend::Auto)]
     pub backend: Backend,
     /// Picks the order that sim, and verify, run tasks in
@@ -140,8 +137,8 @@ pub struct Run {
     /// Save a buffer to a .npy file after the last run
     #[arg(long, value_name = "BUFFER=X.npy", value_parser = assignment)]
     pub output: Vec<(String, String)>,
-    /// Time each task, and write the last run as a Chrome trace for Perfetto
-    #[arg(long, value_name = "X.json")]
+    /// Time each task, and write the last run as a Chrome trace for Perfetto, or as a timeline
+    #[arg(long, value_name = "X.json|X.svg")]
     pub trace: Option<PathBuf>,
     /// First time each task alone, and plan from those costs
     #[arg(long)]

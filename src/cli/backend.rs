@@ -14,11 +14,11 @@ pub fn open(backend: Backend, seed: u64) -> Outcome<Runtime> {
         Ok(runtime) => Ok(runtime),
         // A GPU that is there but full or broken is worth hearing about, not working around.
         Err(error) if backend == Backend::Auto && error.kind() == ErrorKind::Unavailable => {
-            note(&format!("no usable GPU ({error})"));
-            note("using sim, the simulator: its times are predicted, and it runs no kernels");
+            note(&error.to_string());
+            note("with no GPU, using sim, the simulator: its times are predicted, and it runs no kernels");
             Ok(Runtime::sim(seed))
         }
-        Err(error) => Err(Failure::no_gpu(format!("no usable GPU: {error}; `--backend sim` needs none"))),
+        Err(error) => Err(Failure::no_gpu(format!("{error}; `--backend sim` needs no GPU"))),
     }
 }
 

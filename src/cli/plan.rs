@@ -1,6 +1,8 @@
 //! `cudag plan`.
 
-use cudag::inspect::{Cut, Explanation, Inspector, Summary};
+use std::path::PathBuf;
+
+use cudag::inspect::{Cut, Explanation, Inspector, Step, Summary};
 use cudag::report::{self, Trace};
 use cudag::{OutputFile, Plan};
 use serde::{Serialize, Serializer};
@@ -50,7 +52,7 @@ pub fn plan(args: &args::Plan) -> Outcome {
 
 fn pictures(args: &args::Plan) -> Outcome<Vec<(OutputFile, Draw)>> {
     let mut outputs = Outputs::beside(&args.graph.file);
-    let picture = |path: &std::path::PathBuf| {
+    let picture = |path: &PathBuf| {
         let draw: Draw = match files::extension(path).as_str() {
             "dot" | "gv" => report::dot,
             "svg" => |plan| Trace::of_plan(plan).to_svg(),
@@ -85,7 +87,7 @@ fn overview(plan: Inspector<'_>, in_flight: usize) -> Vec<String> {
     let timeline = plan.timeline();
     let mut lanes = vec![Vec::new(); timeline.lanes.len().min(MOST_LISTED)];
     for step in plan.steps() {
-        if let cudag::inspect::Step::Launch { stream, task } = step {
+        if let Step::Launch { stream, task } = step {
             lanes.get_mut(stream).into_iter().for_each(|lane| lane.push(task));
         }
     }
@@ -108,14 +110,23 @@ fn rest(count: usize, what: &str) -> Option<String> {
     (count > MOST_LISTED).then(|| format!("and {} more {what}; --json has them all", count - MOST_LISTED))
 }
 
-/// The first and last few.
+/// All of them if they fit on a line, or else as many as do from each end.
 fn shortened(names: &[&str], separator: &str) -> String {
-    const ENDS: usize = 3;
-    match names.len().saturating_sub(2 * ENDS) {
-        _ if names.is_empty() => "none".into(),
-        0..=2 => names.join(separator),
-        more => [&names[..ENDS], &[&format!("({more} more)")], &names[ENDS + more..]].concat().join(separator),
+    const ROOM: usize = 90;
+    let width = |name: &&str| name.chars().count() + separator.len();
+    if names.is_empty() {
+        return "none".into();
+    } else if names.len() <= 3 || names.iter().map(width).sum::<usize>() <= ROOM {
+        return names.join(separator);
     }
+    let mut used = 0;
+    let fitting = names.iter().zip(names.iter().rev()).take_while(|(first, last)| {
+        used += width(first) + width(last);
+        used <= ROOM
+    });
+    let ends = fitting.count().max(1);
+    let more = names.len() - 2 * ends;
+    [&names[..ends], &[&format!("({more} more)")], &names[ends + more..]].concat().join(separator)
 }
 
 fn explanation_lines(explanation: &Explanation<'_>) -> Vec<String> {

@@ -8,7 +8,7 @@ use cudag::inspect::Cut;
 use cudag::report::{Stopwatch, Trace};
 use cudag::{Dag, ErrorKind, Executable, Format, Mode, Run};
 
-use crate::args;
+use crate::args::{self, Backend};
 use crate::failure::{Failure, Outcome};
 use crate::files::{self, Outputs};
 use crate::terminal::{Progress, note, print, print_json};
@@ -44,7 +44,12 @@ pub fn run(args: &args::Run) -> Outcome {
     let copy = args.save_costs.as_ref().map(|_| Dag::parse(&dag.to_text(Format::Json)?, Format::Json)).transpose()?;
     let mut exec = backend::load(dag, &args.setup, args.schedule.options(args.mode).debug(args.debug))?;
     if copy.is_some() && exec.runtime().is_simulated() {
-        return Err(Failure::no_gpu("--save-costs needs a GPU: costs on sim are predicted, not measured"));
+        if args.setup.backend != Backend::Sim {
+            return Err(Failure::no_gpu(
+                "--save-costs needs a GPU to measure on; `--backend sim` saves predicted costs",
+            ));
+        }
+        note("the costs that are saved are predicted, not measured");
     }
     // This finds a wrong name, or a `temp` buffer, before the runs.
     args.output.iter().try_for_each(|(buffer, _)| exec.read_array(buffer).map(drop))?;
@@ -56,7 +61,8 @@ pub fn run(args: &args::Run) -> Outcome {
     let arrays = args.output.iter().map(|(buffer, _)| exec.read_array(buffer)).collect::<Result<Vec<_>, _>>()?;
     args.output.iter().zip(arrays).try_for_each(|((_, path), array)| files::written(array.save_npy(path)))?;
     if let Some(file) = trace {
-        files::written(file.commit(Trace::of_last_run(&mut exec)?.to_chrome_json()))?;
+        let draw = if files::extension(file.path()) == "svg" { Trace::to_svg } else { Trace::to_chrome_json };
+        files::written(file.commit(draw(&Trace::of_last_run(&mut exec)?)))?;
     }
     if let Some((mut dag, path)) = copy.zip(args.save_costs.as_ref()) {
         dag.set_costs(&costs);

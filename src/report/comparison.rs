@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::markup::visible;
 use super::{Difference, Trace, Verdict, basis};
 use crate::error::list_names;
 use crate::plan::Mode;
@@ -96,7 +97,7 @@ impl Comparison {
     pub(super) fn conditions(&self) -> String {
         let overlap = if self.in_flight > 1 { format!(", {} runs in flight", self.in_flight) } else { String::new() };
         let (tasks, device, basis) = (self.tasks, &self.device, basis(self.measured));
-        format!("{tasks} tasks on {device}{overlap}; {basis} times, medians per run")
+        format!("{tasks} tasks on {device}{overlap}. Times are {basis}, as medians per run.")
     }
 
     /// Sentences on whether the results agree.
@@ -118,7 +119,7 @@ impl Comparison {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        let name = self.name.as_ref().map(|name| format!("{}: ", visible(name))).unwrap_or_default();
         writeln!(f, "{name}{}\n", self.conditions())?;
         let rows: Vec<_> =
             [COLUMNS.map(String::from)].into_iter().chain(self.modes.iter().map(|m| self.cells(m))).collect();
@@ -128,6 +129,8 @@ impl fmt::Display for Comparison {
             (1..row.len()).try_for_each(|column| write!(f, "  {:>1$}", row[column], width(column)))?;
             writeln!(f)?;
         }
-        write!(f, "\n{}\n{}", self.agreement().join("\n"), self.verdict)
+        writeln!(f)?;
+        self.agreement().iter().try_for_each(|sentence| writeln!(f, "{}", visible(sentence)))?;
+        write!(f, "{}", self.verdict)
     }
 }

@@ -6,7 +6,7 @@ use super::Trace;
 use super::markup::{lane_colour, visible};
 use crate::plan::inspect::Inspector;
 
-const LEGEND: &str = "Colour: stream. Solid: event. Dashed: ordered with no event of its own. Red: critical path. \
+const LEGEND: &str = "Colour: stream. Solid: event. Dashed: ordered with no event of its own. Orange: critical path. \
                       Times are predicted.";
 
 /// The DAG in DOT, with a colour for each stream, and the edges that need an event told from those that do not.
@@ -42,5 +42,5 @@ pub fn dot(plan: Inspector<'_>) -> String {
 
 /// Graphviz reads entities in labels too.
 fn quote(text: &str) -> String {
-    visible(text).collect::<String>().replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+    visible(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::comparison::COLUMNS;
 use super::markup::escape;
-use super::{Comparison, basis};
+use super::{Comparison, ModeTimes, Trace, basis};
 
 impl Comparison {
     /// A self-contained HTML page: the verdict, the table, and any [timelines](super::Settings::timelines) on one
@@ -62,9 +62,10 @@ impl Comparison {
     }
 
     fn timelines(&self) -> String {
-        let chart = |times: &super::ModeTimes| {
+        let chart = |times: &ModeTimes| {
             let trace = times.trace.as_ref()?;
-            Some(json!({"mode": times.mode, "lanes": trace.lanes, "bars": trace.bars, "arrows": trace.arrows}))
+            let (mode, wall_us, Trace { lanes, bars, arrows, .. }) = (times.mode, times.wall_us, trace);
+            Some(json!({"mode": mode, "wall_us": wall_us, "lanes": lanes, "bars": bars, "arrows": arrows}))
         };
         let charts: Vec<_> = self.modes.iter().filter_map(chart).collect();
         if charts.is_empty() {

@@ -1,24 +1,14 @@
 //! Users' text in HTML, SVG and DOT, where it must stay text.
 
 /// Control characters, and the two others that XML forbids, become U+FFFD.
-pub(super) fn visible(text: &str) -> impl Iterator<Item = char> {
+pub(super) fn visible(text: &str) -> String {
     let hidden = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
-    text.chars().map(move |c| if hidden(c) { char::REPLACEMENT_CHARACTER } else { c })
+    text.replace(hidden, "\u{fffd}")
 }
 
 /// For the content of an element, or a quoted attribute.
 pub(super) fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in visible(text) {
-        match c {
-            '&' => escaped.push_str("&amp;"),
-            '<' => escaped.push_str("&lt;"),
-            '>' => escaped.push_str("&gt;"),
-            '"' => escaped.push_str("&quot;"),
-            _ => escaped.push(c),
-        }
-    }
-    escaped
+    visible(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 /// A light colour for each lane, so that neighbours differ.

@@ -183,7 +183,7 @@
 
   for (const chart of charts) {
     const heading = element(byId("charts"), "h3", chart.mode);
-    element(heading, "span", `${time(lengthOf(chart))} with each task timed, ${basis}`);
+    element(heading, "span", `${time(chart.wall_us)} a run; ${time(lengthOf(chart))} in this timed one (${basis})`);
     chart.canvas = element(byId("charts"), "canvas");
     chart.canvas.setAttribute("role", "img");
     chart.canvas.setAttribute("aria-label", `Timeline of ${chart.mode} mode`);

@@ -1,0 +1,75 @@
+//! The files that the tool reads and writes.
+
+use cudag::Array;
+
+use crate::{Desk, assert_has, shipped_graphs};
+
+#[test]
+fn json_to_toml_to_json_in_other_folders_keeps_the_plan_and_the_checksum() {
+    let desk = Desk::new();
+    desk.sh("mkdir -p one two/deeper").ok();
+    for file in shipped_graphs() {
+        let trip = [&file, "one/g.json", "two/deeper/g.toml", "g.json"];
+        trip.windows(2).for_each(|pair| drop(desk.sh(&format!("cudag convert {} {}", pair[0], pair[1])).ok()));
+        let seen = |file: &str| {
+            (desk.json(&format!("cudag plan {file}")), desk.json(&format!("cudag run {file}"))["checksum"].clone())
+        };
+        assert!(seen(&file) == seen("g.json"), "{file}");
+    }
+}
+
+#[test]
+fn an_input_goes_through_to_the_output_in_every_slot() {
+    let desk = Desk::new();
+    let input: Vec<u32> = (0..4096).collect();
+    Array::from(&input[..]).save_npy(desk.path("in.npy")).unwrap();
+    for runs in 1..=3 {
+        let flags = format!("--input input=in.npy --output output=out.npy --in-flight 3 --repeat {runs}");
+        desk.sh(&format!("cudag run graphs/contexts.toml {flags}")).ok();
+        let output = Array::open_npy(desk.path("out.npy")).unwrap().to_vec::<u32>().unwrap();
+        assert_eq!(output[2048..4096], input[2048..]);
+    }
+    desk.sh("cudag run graphs/gemm.toml --input a=in.npy").fails(2, "holds f32, and u32 was given");
+    desk.sh("cudag run graphs/contexts.toml --input input=out.npy").fails(2, "has 4096 elements, and 8192 were given");
+}
+
+#[test]
+fn a_path_that_cannot_be_written_is_found_before_the_gpu_is_looked_for() {
+    let desk = Desk::new();
+    for flags in
+        ["run --trace no/t.json", "run --output c=no/c.npy", "run --save-costs no/g.toml", "compare --report no/r.html"]
+    {
+        desk.sh(&format!("cudag {flags} graphs/gemm.toml --backend cuda")).fails(2, "cannot write");
+    }
+    desk.sh("cudag run graphs/gemm.toml --trace -").fails(2, "needs a file");
+}
+
+#[test]
+fn outputs_overwrite_neither_each_other_nor_the_graph() {
+    let desk = Desk::new();
+    desk.sh("cudag convert graphs/gemm.toml g.json && mkdir sub && ln -s ../x.json sub/link.json").ok();
+    let before = desk.read("g.json");
+    for flags in [
+        "--output a=x.json --output c=./x.json",
+        "--trace sub/../x.json --save-costs x.json",
+        "--trace sub/link.json --output c=x.json",
+    ] {
+        desk.sh(&format!("cudag run g.json {flags}")).fails(2, "would both write");
+    }
+    desk.sh("cudag plan g.json -o p.svg -o p.svg").fails(2, "would both write");
+    desk.sh("cudag run g.json --trace ./g.json").fails(2, "would overwrite the graph file");
+    assert!(!desk.path("x.json").exists() && desk.read("g.json") == before);
+}
+
+#[test]
+fn predicted_costs_are_saved_only_when_sim_is_asked_for() {
+    let desk = Desk::new();
+    desk.write("g.toml", crate::commands::SHIFTING);
+    desk.sh("cudag run g.toml --save-costs g.toml").fails(3, "needs a GPU");
+    assert!(!desk.read("g.toml").contains("cost_us"));
+    let ran = desk.sh("cudag run g.toml --save-costs g.toml --backend sim --in-flight 2");
+    assert_has(&ran.stderr, &["predicted, not measured"]);
+    ran.ok();
+    assert_eq!(desk.read("g.toml").matches("cost_us").count(), 4);
+    assert_eq!(desk.json("cudag check g.toml")["tasks"], 4);
+}
