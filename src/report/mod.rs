@@ -26,3 +26,7 @@ pub use verdict::Verdict;
 fn basis(measured: bool) -> &'static str {
     if measured { "measured" } else { "predicted" }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/command-line.md")]
+struct Manual;

@@ -34,7 +34,7 @@
   }
 
   function drawFrame(chart, pen, bottom) {
-    const every = Math.ceil(12 / chart.row);
+    const every = chart.row >= 12 ? 1 : Math.ceil(20 / chart.row);
     chart.lanes.forEach((label, lane) => {
       pen.fillStyle = "#f6f8fa";
       if (lane % 2 === 0) pen.fillRect(LEFT, lane * chart.row, chart.width, chart.row);
@@ -120,7 +120,7 @@
   }
 
   // `anchor` is the share of the view that stays where it is.
-  function zoom(factor, anchor = 0.5) {
+  function zoom(factor, anchor) {
     const length = Math.min(whole, Math.max(0.5, span * factor));
     show(from + anchor * (span - length), length);
   }
@@ -197,8 +197,9 @@
     element(byId("legend"), "i").style.background = colour;
     byId("legend").append(label);
   }
-  byId("zoom-in").onclick = () => zoom(0.5);
-  byId("zoom-out").onclick = () => zoom(2);
+  // From the left edge, since the faster modes have ended by the middle.
+  byId("zoom-in").onclick = () => zoom(0.5, 0);
+  byId("zoom-out").onclick = () => zoom(2, 0);
   byId("zoom-all").onclick = () => show(0, whole);
   byId("find").oninput = (event) => {
     wanted = event.target.value.toLowerCase();

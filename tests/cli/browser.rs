@@ -46,7 +46,7 @@ fn in_chromium_the_report_zooms_and_hovering_shows_names_as_text() {
 
 #[test]
 #[ignore = "needs Chromium"]
-fn in_chromium_each_of_2000_thin_tasks_can_be_pointed_at() {
+fn in_chromium_a_report_of_2000_thin_tasks_zooms_and_hovers() {
     let desk = Desk::new();
     desk.sh("cudag gen random --width 20 --steps 100 > g.json").ok();
     let names = explore(&desk)["names"].as_array().unwrap().clone();
