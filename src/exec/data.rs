@@ -233,6 +233,7 @@ impl Executable {
     /// Waits until the host has the region to itself, and gives its latest copy.
     fn claim(&mut self, region: Region, write: bool) -> Result<(Region, Span)> {
         self.permit(region, write)?;
+        self.check_not_lent()?;
         self.settle()?;
         let latest = self.storage.turn.latest;
         if write {

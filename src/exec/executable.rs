@@ -213,6 +213,11 @@ impl Executable {
             self.program.check_params(&self.params)?;
             self.checked_params = self.params.clone();
         }
+        self.check_not_lent()
+    }
+
+    /// Waiting or copying while its streams are in the caller's capture would invalidate that.
+    pub(super) fn check_not_lent(&mut self) -> Result<()> {
         if let (true, Engine::Inline(schedule)) = (self.lent_to_capture, &self.engine) {
             if schedule.is_capturing()? {
                 return Err(Error::invalid("the capture that the plan was issued into has not ended"));
