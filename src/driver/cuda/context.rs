@@ -51,8 +51,8 @@ impl std::ops::Deref for Wrapper {
 
 impl Drop for Wrapper {
     fn drop(&mut self) {
-        let _current = Current::keep();
         let Some(context) = self.context.take() else { return };
+        let _current = Current::keep_unless(&context);
         let Some(owner) = self.owner.take() else {
             return if context.is_primary() { drop(context) } else { while_nobody_captures(|| drop(context)) };
         };

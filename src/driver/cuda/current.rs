@@ -49,6 +49,13 @@ impl Current {
         let known = loaded_api().is_some_and(|api| unsafe { api.cuCtxGetCurrent(&mut before) }.code == Some(0));
         Self { restore: known.then_some(before), outer: ENTERED.replace(0), _this_thread: PhantomData }
     }
+
+    /// The same, around work that may destroy `doomed`, whose handle must then not be made current again.
+    pub fn keep_unless(doomed: &CudaContext) -> Self {
+        let mut kept = Self::keep();
+        kept.restore.take_if(|before| *before == doomed.cu_ctx() as Raw);
+        kept
+    }
 }
 
 impl Drop for Current {

@@ -44,6 +44,18 @@ fn a_runtime_is_in_the_callers_context_and_refuses_another_ones_memory() -> Resu
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_context_that_dies_with_its_runtime_is_not_left_current() -> Result {
+    let apart = Gpu::apart()?;
+    let (runtime, doomed) = (apart.runtime.clone(), apart.context.cu_ctx());
+    drop(apart);
+    assert_eq!(ctx::get_current()?, Some(doomed));
+    drop(runtime);
+    assert_ne!(ctx::get_current()?, Some(doomed));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn slices_are_used_in_place_and_given_back() -> Result {
     let gpu = Gpu::new()?;
     for mode in MODES {
