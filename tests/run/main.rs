@@ -5,6 +5,19 @@
 
 #[macro_use]
 mod support;
+#[path = "../support/image_reference.rs"]
+mod image_reference;
 
+mod completion;
+mod declarations;
+mod faults;
+mod host_tasks;
+mod kernels;
+mod memory;
+mod operations;
+mod params;
+mod pipeline;
+mod pitfalls;
 mod random;
+mod rehearsals;
 mod soak;

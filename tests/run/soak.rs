@@ -87,10 +87,14 @@ fn a_thousand_loads_and_drops_leave_device_memory_flat(runtime: &Runtime) -> Out
     Ok(())
 }
 
-fn resident_kib() -> Outcome<u64> {
+/// Only Linux tells.
+fn resident_kib() -> Outcome<Option<u64>> {
+    if !cfg!(target_os = "linux") {
+        return Ok(None);
+    }
     let status = std::fs::read_to_string("/proc/self/status")?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).ok_or("no VmRSS")?;
-    Ok(line.trim_end_matches("kB").trim().parse()?)
+    Ok(Some(line.trim_end_matches("kB").trim().parse()?))
 }
 
 fn a_million_batches_leave_memory_and_events_flat(runtime: &Runtime) -> Outcome {
@@ -108,15 +112,13 @@ fn a_million_batches_leave_memory_and_events_flat(runtime: &Runtime) -> Outcome 
                 pipeline.map(0..batches, |n, batch| Ok(batch.input(input)?.fill(n)), |done| Ok(done.get(output)?[0]));
             assert!(outputs.map(Result::unwrap).eq(0..batches));
             drop(pipeline);
-            // On `sim`, other tests share the process.
-            let resident_kib = if runtime.is_simulated() { 0 } else { resident_kib()? };
-            Ok((resident_kib, runtime.free_bytes()?, exec.stats().events))
+            Ok((resident_kib()?, runtime.free_bytes()?, exec.stats().events))
         };
         let (batches, start) = (if mode == Mode::Graph { all } else { all / 5 }, Instant::now());
         let (before, after) = (figures_after(all / 100 + 10)?, figures_after(batches)?);
         println!("(resident KiB, free device bytes, events): {before:?} before {batches} batches, and {after:?} after");
         println!("they took {:.1?}", start.elapsed());
-        assert!(after.0 <= before.0 + 1024 && after.1 >= before.1 && after.2 == before.2);
+        assert!(after.0 <= before.0.map(|kib| kib + 1024) && after.1 >= before.1 && after.2 == before.2);
     }
     Ok(())
 }
