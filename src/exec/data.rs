@@ -10,7 +10,7 @@ use super::scope::{bytes, bytes_mut};
 use super::storage::{CHUNK_BYTES, Saved};
 use super::{Executable, Memory};
 use crate::dag::model::{BufferId, ParamId, Place, Region};
-use crate::dag::{Array, Buffer, Element, Param, Scalar};
+use crate::dag::{Array, Buffer, Element, Param, Role, Scalar};
 use crate::driver::Span;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -180,7 +180,7 @@ impl Executable {
             return Err(self.program.refuse(region, "is written by a task, and the memory is shared and so read-only"));
         }
         raw.check(&self.program.runtime, self.storage.context(id))?;
-        self.settle()?;
+        self.vacate(id)?;
         raw.ready.iter().flatten().for_each(|event| self.come_after(event));
         // SAFETY: no run is in flight, and the memory has just been checked.
         unsafe { self.storage.exchange(id, raw) };
@@ -193,11 +193,20 @@ impl Executable {
     pub fn take<T: Element>(&mut self, buffer: Buffer<T>) -> Result<Memory<T>> {
         let (region, mut memory) = (self.exchangeable(buffer)?, Foreign::none());
         self.permit(region, false)?;
-        self.settle().or_else(|error| if error.kind() == ErrorKind::Cancelled { Ok(()) } else { Err(error) })?;
+        self.vacate(region.buffer)?;
         // SAFETY: no run is in flight, since a failed one has drained, and none starts while the buffer is unbound.
         unsafe { self.storage.exchange(region.buffer, &mut memory) };
         self.unbound.insert(region.buffer);
         Ok(Memory::new(memory))
+    }
+
+    /// Waits until nothing can use a buffer's memory, even after a failed run.
+    fn vacate(&mut self, id: BufferId) -> Result<()> {
+        self.settle().or_else(|error| if error.kind() == ErrorKind::Cancelled { Ok(()) } else { Err(error) })?;
+        // An output that a pipeline left lies in that memory, unless it has a snapshot.
+        let holds_output = self.program.dag[id].role == Some(Role::Output) && self.storage.slots() == 1;
+        self.untaken.take_if(|_| holds_output);
+        Ok(())
     }
 
     fn exchangeable<T>(&self, buffer: Buffer<T>) -> Result<Region> {

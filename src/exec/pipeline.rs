@@ -46,7 +46,8 @@ pub struct Pipeline<'a> {
 }
 
 impl Executable {
-    /// Begins streaming. Outputs that an earlier pipeline left come first, unless a plain submit has run since.
+    /// Begins streaming. Outputs that an earlier pipeline left come first, unless a plain submit has run since, or
+    /// their memory has been taken back or rebound.
     pub fn pipeline(&mut self) -> Result<Pipeline<'_>> {
         let left: Vec<_> = self.untaken.iter().flat_map(Receiver::try_iter).collect();
         if left.is_empty() {
