@@ -49,6 +49,8 @@ impl Executable {
     /// Begins streaming. Outputs that an earlier pipeline left come first, unless a plain submit has run since, or
     /// their memory has been taken back or rebound.
     pub fn pipeline(&mut self) -> Result<Pipeline<'_>> {
+        // The caller's own work may be on any input, or on an output that was left.
+        self.after.iter().flatten().try_for_each(|event| event.synchronize())?;
         let left: Vec<_> = self.untaken.iter().flat_map(Receiver::try_iter).collect();
         if left.is_empty() {
             self.settle()?;
@@ -138,8 +140,6 @@ impl<'a> Feeder<'a> {
             let gone = |_| Error::new(ErrorKind::Cancelled, "every slot is full, and the outputs have been dropped");
             self.busy[self.released.recv().map_err(gone)?] = false;
         }
-        // The caller's own work on the buffers, from before the pipeline began.
-        self.exec.after[slot].iter().try_for_each(|event| event.synchronize())?;
         self.exec.check_health()?;
         Ok(Batch { feeder: self, slot, filled: Vec::new() })
     }
