@@ -273,13 +273,13 @@ impl Executable {
     }
 
     /// Lets it run again after a failure. The buffers hold whatever the failed and the cancelled runs left there.
-    /// A [fault](ErrorKind::Fault) cannot be reset.
+    /// A pipeline's outputs from before the failure can still be taken. A [fault](ErrorKind::Fault) cannot be reset.
     pub fn reset(&mut self) -> Result<()> {
         let Err(error) = self.settle() else { return Ok(()) };
         if error.kind() == ErrorKind::Fault {
             return Err(error);
         }
-        self.untaken = None;
+        self.forget_failed_batches();
         self.install(self.plan.clone())?;
         // SAFETY: the old schedule drained as it was dropped.
         self.settle().and_then(|()| unsafe { self.storage.number_runs() }).map_err(|error| self.board.fail(error))

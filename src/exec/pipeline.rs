@@ -66,6 +66,14 @@ impl Executable {
         let outputs = Outputs { finished, release, shared, memory: PhantomData };
         Ok(Pipeline { feeder: Feeder { exec: self, submitted, released, busy }, outputs })
     }
+
+    /// Of the outputs that a pipeline left, keeps those whose runs succeeded. Every run has ended.
+    pub(super) fn forget_failed_batches(&mut self) {
+        let (keep, kept) = unbounded();
+        let left = self.untaken.iter().flat_map(Receiver::try_iter);
+        left.filter(|batch| batch.run.wait().is_ok()).for_each(|batch| drop(keep.send(batch)));
+        self.untaken = Some(kept);
+    }
 }
 
 impl<'a> Pipeline<'a> {
