@@ -166,14 +166,16 @@ impl Batch<'_, '_> {
     pub fn input<T: Element>(&mut self, buffer: Buffer<T>) -> Result<&mut [T]> {
         let (region, span) = self.claim(buffer)?;
         // SAFETY: the slot's last run has ended, and its next cannot start while `self` is borrowed.
-        unsafe { self.feeder.exec.program.host_slice_mut(region, span) }
+        unsafe { self.feeder.exec.program.host_slice_mut(region, span) }.inspect(|_| self.filled.push(region.buffer))
     }
 
     /// The same by copying, for an input in either place.
     pub fn write<T: Element>(&mut self, buffer: Buffer<T>, elements: &[T]) -> Result<()> {
         let (region, span) = self.claim(buffer)?;
         // SAFETY: the slot's last run has ended.
-        unsafe { self.feeder.exec.program.upload(region, span, bytemuck::cast_slice(elements)) }
+        unsafe { self.feeder.exec.program.upload(region, span, bytemuck::cast_slice(elements))? };
+        self.filled.push(region.buffer);
+        Ok(())
     }
 
     /// Sets a parameter, for this batch and later ones.
@@ -193,20 +195,22 @@ impl Batch<'_, '_> {
         Ok(())
     }
 
-    fn claim<T>(&mut self, buffer: Buffer<T>) -> Result<(Region, Span)> {
+    fn claim<T>(&self, buffer: Buffer<T>) -> Result<(Region, Span)> {
         let exec = &*self.feeder.exec;
         let region = with_role(&exec.program, buffer, Role::Input)?;
         exec.permit(region, true)?;
-        self.filled.push(region.buffer);
         Ok((region, exec.storage.binding(self.slot, &exec.params).span(&exec.program.dag, region)))
     }
 }
 
 impl Drop for Batch<'_, '_> {
     fn drop(&mut self) {
-        let turn = &mut self.feeder.exec.storage.turn;
-        if self.slot != turn.latest {
-            turn.stale[self.slot].extend(&self.filled);
+        let storage = &mut self.feeder.exec.storage;
+        if self.slot == storage.turn.latest {
+            // There is no other copy to go back to, so every slot gets this one.
+            self.filled.iter().for_each(|&id| storage.touch(id, self.slot));
+        } else {
+            storage.turn.stale[self.slot].extend(&self.filled);
         }
     }
 }
