@@ -31,3 +31,14 @@ pub use exec::{Communicator, Group, Reduce};
 pub use format::{Format, OutputFile, Pattern};
 pub use half;
 pub use plan::{Mode, Options, Plan, Streams, inspect};
+
+/// The manual's samples run as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../docs/pipelines.md")]
+    mod pipelines {}
+    #[doc = include_str!("../docs/several-gpus.md")]
+    mod several_gpus {}
+}
