@@ -78,7 +78,7 @@ fn a_timeout_names_the_unfinished_kernels(runtime: &Runtime) -> Outcome {
     for (mode, timing) in [(Mode::Events, false), (Mode::Events, true), (Mode::Graph, true)] {
         let mut dag = Dag::new();
         let quick = dag.task("quick").spin(1.0).id();
-        let long = dag.task("long").spin(400e3).after([quick]).id();
+        let long = dag.task("long").spin(250e3).after([quick]).id();
         dag.task("last").spin(1.0).after([long]);
         let mut exec = runtime.load(dag, Options::from(mode).timing(timing))?;
         let run = exec.submit()?;
@@ -129,5 +129,5 @@ tests! {
         each_run_has_its_own_completion_and_wakes_its_latest_waker,
         a_timeout_names_the_unfinished_tasks_and_releases_nothing;
     apart: idle_threads_use_no_cpu;
-    gpu: a_timeout_names_the_unfinished_kernels;
+    gpu_apart: a_timeout_names_the_unfinished_kernels;
 }

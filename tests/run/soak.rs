@@ -109,7 +109,7 @@ fn a_million_batches_leave_memory_and_events_flat(runtime: &Runtime) -> Outcome 
         let mut figures_after = |batches: u64| -> Outcome<_> {
             let mut pipeline = exec.pipeline()?;
             let outputs =
-                pipeline.map(0..batches, |n, batch| Ok(batch.input(input)?.fill(n)), |done| Ok(done.get(output)?[0]));
+                pipeline.map(0..batches, |n, batch| batch.input(input).map(|one| one[0] = n), |done| Ok(done.get(output)?[0]));
             assert!(outputs.map(Result::unwrap).eq(0..batches));
             drop(pipeline);
             Ok((resident_kib()?, runtime.free_bytes()?, exec.stats().events))

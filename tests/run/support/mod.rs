@@ -17,9 +17,16 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Makes tests of functions that take a `&Runtime`, in the modules `on_sim` and `on_gpu`.
 ///
-/// `apart` is like `both`, but the body gets a process of its own: it faults, or measures the whole process.
+/// `apart` is like `both`, but the body gets a process of its own: it faults, measures the whole process, or must
+/// not be held up by another test that frees memory, which waits for the whole context.
 macro_rules! tests {
-    ($(both: $($both:ident),+;)? $(apart: $($apart:ident),+;)? $(sim: $($sim:ident),+;)? $(gpu: $($gpu:ident),+;)?) => {
+    (
+        $(both: $($both:ident),+;)?
+        $(apart: $($apart:ident),+;)?
+        $(sim: $($sim:ident),+;)?
+        $(gpu: $($gpu:ident),+;)?
+        $(gpu_apart: $($gpu_apart:ident),+;)?
+    ) => {
         mod on_sim {
             tests!(@each on_sim, false, $($($both)+)? $($($sim)+)?);
             tests!(@each on_sim, true, $($($apart)+)?);
@@ -27,7 +34,7 @@ macro_rules! tests {
 
         mod on_gpu {
             tests!(@each on_gpu, false, $($($both)+)? $($($gpu)+)?);
-            tests!(@each on_gpu, true, $($($apart)+)?);
+            tests!(@each on_gpu, true, $($($apart)+)? $($($gpu_apart)+)?);
         }
     };
     (@each on_sim, $apart:literal, $($name:ident)*) => {
@@ -53,10 +60,19 @@ pub fn on_sim(body: fn(&Runtime) -> Outcome) -> Outcome {
     })
 }
 
+/// A body that hangs fails, so that what it printed is shown and the other tests go on.
 pub fn on_gpu(body: fn(&Runtime) -> Outcome) -> Outcome {
     // Shared, since the primary context would otherwise be destroyed and made again between tests.
     static GPU: OnceLock<cudag::Result<Runtime>> = OnceLock::new();
-    body(&GPU.get_or_init(Runtime::cuda).clone()?)
+    let (runtime, (alive, ended)) = (GPU.get_or_init(Runtime::cuda).clone()?, crossbeam_channel::bounded::<()>(0));
+    let is_long = std::thread::current().name().is_some_and(|test| test.contains("soak"));
+    let thread = std::thread::spawn(move || {
+        let _alive = alive;
+        body(&runtime)
+    });
+    let limit = if is_long { 12 * PATIENCE } else { 3 * PATIENCE };
+    assert!(ended.recv_timeout(limit).is_err_and(|why| why.is_disconnected()), "it has not ended after {limit:?}");
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Runs a test again in a child process; or gives `None`, in that child.
