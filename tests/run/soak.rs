@@ -108,8 +108,11 @@ fn a_million_batches_leave_memory_and_events_flat(runtime: &Runtime) -> Outcome 
         let mut exec = runtime.load(dag, Options::from(mode).in_flight(3))?;
         let mut figures_after = |batches: u64| -> Outcome<_> {
             let mut pipeline = exec.pipeline()?;
-            let outputs =
-                pipeline.map(0..batches, |n, batch| batch.input(input).map(|one| one[0] = n), |done| Ok(done.get(output)?[0]));
+            let outputs = pipeline.map(
+                0..batches,
+                |n, batch| batch.input(input).map(|one| one[0] = n),
+                |done| Ok(done.get(output)?[0]),
+            );
             assert!(outputs.map(Result::unwrap).eq(0..batches));
             drop(pipeline);
             Ok((resident_kib()?, runtime.free_bytes()?, exec.stats().events))
