@@ -102,14 +102,14 @@ impl Bench {
         let [serial, events, graph] = [Mode::Serial, Mode::Events, Mode::Graph].map(Options::from);
         let choices = match system {
             EVENTS => vec![events],
-            THREADS => [2, 4, 8].map(|threads| events.threads(threads)).into(),
+            THREADS => vec![events.threads(4).streams(4), events.threads(4), events.threads(8)],
             GRAPH => vec![graph],
             TUNED => vec![Options::default()],
             OTHER => {
                 let both = [(false, false), (false, true), (true, false), (true, true)];
                 let switched = both.map(|(ranked, early)| graph.priorities(ranked).programmatic(early));
                 let pools =
-                    [events.programmatic(false), events.threads(8).programmatic(false), events.threads(8).streams(32)];
+                    [events.programmatic(false), events.threads(8).programmatic(false), events.threads(8).streams(16)];
                 [&switched[..], &pools, &[serial, graph.streams(8), graph.streams(16)]].concat()
             }
             peer => {

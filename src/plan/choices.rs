@@ -46,13 +46,19 @@ pub(super) fn stream_limit(dag: &Dag, graph: &Graph, options: &Options, costs: &
     const EVENT_STREAMS: usize = 16;
     /// Each stream then costs a library handle and its workspace.
     const STATEFUL_STREAMS: usize = 32;
+    /// The driver's default number of hardware queues. Threads whose streams share one hold each other up.
+    const THREADED_STREAMS: usize = 8;
+    /// Far more than a GPU runs at once, and few enough to create quickly.
+    const GRAPH_STREAMS: usize = 1024;
     match (options.mode, options.streams) {
         (Mode::Serial, _) => 1,
         (_, Streams::AtMost(most)) => most,
         (Mode::Events, Streams::Auto) if options.threads == 1 && estimate::is_trivial(graph, costs) => 1,
+        (Mode::Events, Streams::Auto) if options.threads > 1 => THREADED_STREAMS,
         (Mode::Events, Streams::Auto) => EVENT_STREAMS,
         (_, Streams::Auto) if dag.tasks.iter().any(TaskDecl::is_stateful) => STATEFUL_STREAMS,
-        _ => usize::MAX,
+        (_, Streams::Auto) => GRAPH_STREAMS,
+        (_, Streams::Unlimited) => usize::MAX,
     }
 }
 

@@ -39,6 +39,11 @@ impl Schedule {
             let waits = Adjacency::build(part.len(), |node, waits| {
                 waits.extend(part.preds.of(node).filter(|&pred| lane[pred] != lane[node]));
             });
+            if aim == Aim::Concurrency {
+                // A graph's speed depends on the order of its nodes. As declared, it is that of one built by hand;
+                // by predicted start, wide graphs ran up to 20% slower.
+                return Self { lane, order: (0..part.len()).collect(), waits };
+            }
             Assignment { lane, waits, end: paths::longest(&part.preds, 0..part.len(), |node| part.cost[node]) }
         } else {
             share_lanes(&Shape { part, ancestry, chains: &chains }, &wanted, limit, aim)

@@ -1,7 +1,9 @@
 //! Simulated captures and graphs.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::context::SimContext;
 use super::machine::{Id, Machine, Position};
 use super::stream::SimStream;
 use super::timeline::{Point, Work, cost};
@@ -27,6 +29,7 @@ struct GraphNode {
     action: Action,
     after: Vec<usize>,
     enabled: bool,
+    context: Arc<SimContext>,
 }
 
 #[derive(Default)]
@@ -54,13 +57,13 @@ impl Machine {
         })
     }
 
-    pub fn capture_node(&mut self, stream: Id, call: &'static str, action: Action) -> Result<()> {
+    pub fn capture_node(&mut self, stream: &SimStream, call: &'static str, action: Action) -> Result<()> {
         self.timeline.host_us += cost::HOST_CAPTURE_NODE;
-        let (capture, last) = self.capturing.get_mut(&stream).ok_or_else(|| Refusal::IllegalState.of(call))?;
+        let (capture, last) = self.capturing.get_mut(&stream.id).ok_or_else(|| Refusal::IllegalState.of(call))?;
         let recording = self.captures.get_mut(capture).filter(|recording| !recording.invalidated);
         let nodes = &mut recording.ok_or_else(|| Refusal::CaptureInvalidated.of(call))?.nodes;
         let after = std::mem::replace(last, vec![nodes.len()]);
-        nodes.push(GraphNode { action, after, enabled: true });
+        nodes.push(GraphNode { action, after, enabled: true, context: stream.context.clone() });
         Ok(())
     }
 
@@ -182,7 +185,9 @@ impl Graph for SimGraph {
         let points =
             |ends: &[Point], nodes: &[usize]| nodes.iter().map(|&node| ends[node]).chain([start]).collect::<Vec<_>>();
         for node in &self.nodes {
-            let (after, earliest) = (points(&ends, &node.after), start.us + cost::GRAPH_NODE * ends.len() as f64);
+            let hops = node.after.iter().map(|&at| ends[at].us + node.context.hop_us(&self.nodes[at].context));
+            let earliest = hops.fold(start.us + cost::GRAPH_NODE * ends.len() as f64, f64::max);
+            let after = points(&ends, &node.after);
             ends.push(match node.enabled {
                 true => machine.perform(&node.action, &after, earliest, true)?,
                 false => machine.timeline.push(Work::Nothing, &after, earliest, 0.0),

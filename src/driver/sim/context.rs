@@ -22,6 +22,12 @@ impl SimContext {
         Arc::new(Self { sim: sim.clone(), device, memory_id })
     }
 
+    /// What it costs for work here to follow work in `earlier`, beyond a step along one stream.
+    pub fn hop_us(&self, earlier: &Self) -> f64 {
+        let switches = self.memory_id != earlier.memory_id && self.device.ordinal == earlier.device.ordinal;
+        if switches { super::timeline::cost::CROSS_CONTEXT } else { 0.0 }
+    }
+
     /// Calls `access` with a pointer to the range, while no work runs.
     fn with_range(&self, address: usize, bytes: usize, access: impl FnOnce(*mut u8)) -> Result<()> {
         let machine = self.sim.call("cuMemcpy")?;

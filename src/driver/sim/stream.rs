@@ -74,7 +74,7 @@ impl SimStream {
 
     fn enqueue(&self, machine: &mut Machine, call: &'static str, action: Action, host_us: f64) -> Result<()> {
         if machine.capturing.contains_key(&self.id) {
-            return machine.capture_node(self.id, call, action);
+            return machine.capture_node(self, call, action);
         }
         machine.timeline.host_us += host_us;
         let point = machine.perform(&action, &[machine.streams[&self.id]], machine.timeline.host_us, false)?;
@@ -135,9 +135,7 @@ impl Stream for SimStream {
     fn wait(&self, event: &dyn Event, external: bool) -> Result<()> {
         const CALL: &str = "cuStreamWaitEvent";
         let (mut machine, event) = (self.context.sim.call(CALL)?, own::<SimEvent>(event)?);
-        let (ours, theirs) = (&self.context, &event.context);
-        let switches = ours.memory_id != theirs.memory_id && ours.device().ordinal == theirs.device().ordinal;
-        let hop_us = if switches { cost::CROSS_CONTEXT } else { cost::CROSS_STREAM };
+        let hop_us = cost::CROSS_STREAM + self.context.hop_us(&event.context);
         match (machine.events[&event.id].clone(), machine.capturing.get(&self.id), external) {
             (Position::Captured(capture, nodes), _, false) => machine.join_capture(self.id, capture, nodes),
             (Position::At(_), Some(&(capture, _)), false) => {
