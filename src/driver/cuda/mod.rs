@@ -12,6 +12,7 @@ mod module;
 #[cfg(feature = "nccl")]
 pub(crate) mod nccl;
 mod nvrtc;
+mod ptx;
 mod stream;
 
 use std::sync::Arc;

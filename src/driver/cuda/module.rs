@@ -7,12 +7,14 @@ use cudarc::driver::CudaFunction;
 
 use super::api::{Raw, api, cu};
 use super::context::Cx;
-use super::{Current, Tidy, nvrtc, text_before_nul};
+use super::{Current, Tidy, nvrtc, ptx, text_before_nul};
 use crate::driver::{Context, Function, Image, Module, Signature};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct CudaModule {
     raw: Raw,
+    /// Empty for a cubin or a fatbin.
+    ptx: String,
     context: Arc<Cx>,
 }
 
@@ -21,13 +23,13 @@ impl CudaModule {
         const LOG_AND_ITS_SIZE: [u32; 2] = [5, 6];
         const MAGIC: [&[u8]; 2] = [b"\x7fELF", b"\x50\xed\x55\xba"];
         let compiled;
-        let bytes = match image {
+        let (bytes, ptx) = match image {
             Image::Cuda { text, path, options } => {
                 compiled = nvrtc::compile(text, path, options, context.device().compute_capability)?;
-                &compiled
+                (&compiled.cubin[..], &compiled.ptx[..])
             }
-            Image::Ptx(text) => text.as_bytes(),
-            Image::Binary(bytes) if MAGIC.iter().any(|magic| bytes.starts_with(magic)) => bytes,
+            Image::Ptx(text) => (text.as_bytes(), text),
+            Image::Binary(bytes) if MAGIC.iter().any(|magic| bytes.starts_with(magic)) => (bytes, ""),
             Image::Binary(_) => return Err(Error::invalid("it is neither a cubin nor a fatbin")),
         };
         // Aligned for a fatbin's header, and ended by the NUL that PTX needs.
@@ -44,7 +46,7 @@ impl CudaModule {
             let error = if bad_image { error.with_kind(ErrorKind::Invalid) } else { error };
             if log[0] == 0 { error } else { error.advise(text_before_nul(&log)) }
         })?;
-        Ok(Self { raw, context })
+        Ok(Self { raw, ptx: ptx.to_owned(), context })
     }
 }
 
@@ -59,7 +61,10 @@ impl Module for CudaModule {
                 Err(Error::invalid(format!("its code has no function `{entry}`; is that declared `extern \"C\"`?")))
             }
             Err(error) => Err(error),
-            Ok(()) => Ok(Arc::new(Kernel::new(raw, self.context.clone(), Box::new(self.clone()))?)),
+            Ok(()) => {
+                let count = ptx::parameter_count(&self.ptx, entry);
+                Ok(Arc::new(Kernel::new(raw, count, self.context.clone(), Box::new(self.clone()))?))
+            }
         }
     }
 }
@@ -95,7 +100,8 @@ impl Kernel {
         self.context.enter()
     }
 
-    fn new(raw: Raw, context: Arc<Cx>, module: Box<dyn Send + Sync>) -> Result<Self> {
+    /// Without `count`, parameters are asked for until the driver refuses.
+    fn new(raw: Raw, count: Option<usize>, context: Arc<Cx>, module: Box<dyn Send + Sync>) -> Result<Self> {
         let (_current, api) = (context.enter()?, api()?);
         if api.cuFuncLoad.is_some() {
             // SAFETY: `module` keeps the function valid.
@@ -107,7 +113,7 @@ impl Kernel {
             (unsafe { api.cuFuncGetParamInfo(raw, index, &mut offset, &mut size) }.code == Some(0)).then_some(size)
         };
         let signature = Signature {
-            params: api.cuFuncGetParamInfo.map(|_| (0..).map_while(size).collect()),
+            params: api.cuFuncGetParamInfo.map(|_| (0..count.unwrap_or(usize::MAX)).map_while(size).collect()),
             block_threads: attribute(raw, BLOCK_THREADS)?,
             shared_bytes: context.device().shared_bytes.saturating_sub(attribute(raw, STATIC_SHARED_BYTES)?),
             programmatic: context.device().programmatic && attribute(raw, PTX_VERSION)? >= 90,
@@ -136,5 +142,5 @@ pub(crate) fn adopt_function(context: Arc<dyn Context>, function: &CudaFunction)
     let _current = Current::keep();
     let context = (context as Arc<dyn std::any::Any + Send + Sync>).downcast::<Cx>();
     let context = context.map_err(|_| Error::invalid("CUDA objects cannot be used with `sim`"))?;
-    Ok(Arc::new(Kernel::new(function.cu_function() as Raw, context, Box::new(Tidy::new(function.clone())))?))
+    Ok(Arc::new(Kernel::new(function.cu_function() as Raw, None, context, Box::new(Tidy::new(function.clone())))?))
 }

@@ -22,6 +22,8 @@ function_table!(Nvrtc {
     fn nvrtcCompileProgram(program: Raw, count: i32, options: *const *const c_char);
     fn nvrtcGetProgramLogSize(program: Raw, size: *mut usize);
     fn nvrtcGetProgramLog(program: Raw, log: *mut u8);
+    fn nvrtcGetPTXSize(program: Raw, size: *mut usize);
+    fn nvrtcGetPTX(program: Raw, ptx: *mut u8);
     fn nvrtcGetCUBINSize(program: Raw, size: *mut usize);
     fn nvrtcGetCUBIN(program: Raw, cubin: *mut u8);
 });
@@ -34,8 +36,15 @@ fn nvrtc() -> Result<&'static Nvrtc> {
     NVRTC.get_or_init(open).as_ref().map_err(Error::clone)
 }
 
-/// A cubin for this compute capability. PTX would fail wherever NVRTC is newer than the driver.
-pub(super) fn compile(text: &str, path: Option<&Path>, options: &[String], target: (u32, u32)) -> Result<Vec<u8>> {
+#[derive(Debug, PartialEq)]
+pub(super) struct Compiled {
+    /// What is loaded. PTX would fail wherever NVRTC is newer than the driver.
+    pub cubin: Vec<u8>,
+    pub ptx: String,
+}
+
+/// Compiles for this compute capability.
+pub(super) fn compile(text: &str, path: Option<&Path>, options: &[String], target: (u32, u32)) -> Result<Compiled> {
     let nvrtc = nvrtc()?;
     let mut all = options.to_vec();
     if !options.iter().any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture")) {
@@ -46,18 +55,18 @@ pub(super) fn compile(text: &str, path: Option<&Path>, options: &[String], targe
     nvrtc.check(unsafe { nvrtc.nvrtcVersion(&mut major, &mut minor) })?;
     let key = XxHash3_128::oneshot(format!("{major}.{minor} {all:?} {CUDA_HEADER} {text}").as_bytes());
     let cached = cache_folder().filter(|_| is_self_contained(text, options));
-    let cached = cached.map(|folder| folder.join(format!("{key:032x}.cubin")));
-    if let Some(cubin) = cached.as_deref().and_then(read_cached) {
-        return Ok(cubin);
+    let cached = cached.map(|folder| folder.join(format!("{key:032x}")));
+    if let Some(compiled) = cached.as_deref().and_then(read_cached) {
+        return Ok(compiled);
     }
     let beside = path.and_then(Path::parent).map(|folder| Path::new(".").join(folder));
     let folders = beside.into_iter().chain(library::toolkits().map(|root| root.join("include")));
     all.extend(folders.map(|folder| format!("--include-path={}", folder.display())));
-    let cubin = nvrtc.run(text, &path.unwrap_or(Path::new("kernel.cu")).to_string_lossy(), &all)?;
-    if let Some(Err(error)) = cached.map(|file| write_cached(&file, &cubin)) {
+    let compiled = nvrtc.run(text, &path.unwrap_or(Path::new("kernel.cu")).to_string_lossy(), &all)?;
+    if let Some(Err(error)) = cached.map(|file| write_cached(&file, &compiled)) {
         tracing::debug!(%error, "the kernel cache could not be written");
     }
-    Ok(cubin)
+    Ok(compiled)
 }
 
 /// Whether the text and the options are all that the result depends on. The user's own headers may change unseen.
@@ -75,18 +84,21 @@ fn cache_folder() -> Option<PathBuf> {
     variable("CUDAG_CACHE").or_else(|| Some(user()?.join("cudag")))
 }
 
-/// An entry is the cubin and then its hash, so that a damaged one is compiled again instead of loaded.
-fn read_cached(file: &Path) -> Option<Vec<u8>> {
+/// An entry is the PTX, a NUL, the cubin and a hash of those, so that a damaged one is compiled again instead of loaded.
+fn read_cached(file: &Path) -> Option<Compiled> {
     let entry = std::fs::read(file).ok()?;
-    let (cubin, hash) = entry.split_last_chunk()?;
-    (XxHash3_128::oneshot(cubin).to_le_bytes() == *hash).then(|| cubin.to_vec())
+    let (body, _) =
+        entry.split_last_chunk().filter(|(body, hash)| XxHash3_128::oneshot(body).to_le_bytes() == **hash)?;
+    let nul = body.iter().position(|&byte| byte == 0)?;
+    Some(Compiled { ptx: text_before_nul(body), cubin: body[nul + 1..].to_vec() })
 }
 
-fn write_cached(file: &Path, cubin: &[u8]) -> std::io::Result<()> {
+fn write_cached(file: &Path, compiled: &Compiled) -> std::io::Result<()> {
     let folder = file.parent().unwrap_or(file);
     std::fs::create_dir_all(folder)?;
     let mut partial = tempfile::NamedTempFile::new_in(folder)?;
-    partial.write_all(&[cubin, &XxHash3_128::oneshot(cubin).to_le_bytes()].concat())?;
+    let body = [compiled.ptx.as_bytes(), b"\0", &compiled.cubin].concat();
+    partial.write_all(&[&body[..], &XxHash3_128::oneshot(&body).to_le_bytes()].concat())?;
     partial.persist(file).map(drop).map_err(|error| error.error)
 }
 
@@ -98,7 +110,7 @@ impl Nvrtc {
         })
     }
 
-    fn run(&self, text: &str, name: &str, options: &[String]) -> Result<Vec<u8>> {
+    fn run(&self, text: &str, name: &str, options: &[String]) -> Result<Compiled> {
         let c_string = |text: &str| CString::new(text).map_err(|error| Error::invalid(error.to_string()));
         let (text, name, header) = (c_string(text)?, c_string(name)?, c_string(CUDA_HEADER)?);
         let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
@@ -118,7 +130,9 @@ impl Nvrtc {
                 self.check(get(self, program, bytes.as_mut_ptr())).map(|()| bytes)
             };
             let result = match self.check(self.nvrtcCompileProgram(program, options.len() as i32, options.as_ptr())) {
-                Ok(()) => fetch(Self::nvrtcGetCUBINSize, Self::nvrtcGetCUBIN),
+                Ok(()) => fetch(Self::nvrtcGetCUBINSize, Self::nvrtcGetCUBIN).and_then(|cubin| {
+                    Ok(Compiled { cubin, ptx: text_before_nul(&fetch(Self::nvrtcGetPTXSize, Self::nvrtcGetPTX)?) })
+                }),
                 Err(error) => Err(match fetch(Self::nvrtcGetProgramLogSize, Self::nvrtcGetProgramLog) {
                     Ok(log) => Error::invalid(format!("it does not compile:\n{}", text_before_nul(&log))),
                     Err(_) => error,
@@ -138,8 +152,9 @@ mod tests {
     fn a_damaged_cache_entry_is_not_used() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("new/entry");
-        write_cached(&file, b"a cubin").unwrap();
-        assert_eq!(read_cached(&file).unwrap(), b"a cubin");
+        let compiled = Compiled { cubin: b"a\0cubin".into(), ptx: "its PTX".into() };
+        write_cached(&file, &compiled).unwrap();
+        assert_eq!(read_cached(&file), Some(compiled));
         let entry = std::fs::read(&file).unwrap();
         std::fs::write(&file, &entry[1..]).unwrap();
         assert_eq!(read_cached(&file), None);
@@ -158,8 +173,9 @@ mod tests {
     fn nvrtc_compiles_every_shipped_kernel_and_points_at_a_mistake() {
         let shipped = std::fs::read_dir("graphs/kernels").unwrap().map(|entry| entry.unwrap().path());
         for path in shipped.chain(["src/exec/builtin/kernels.cu".into()]) {
-            let cubin = compile(&std::fs::read_to_string(&path).unwrap(), Some(&path), &[], (9, 0)).unwrap();
-            assert!(cubin.starts_with(b"\x7fELF"), "{}", path.display());
+            let Compiled { cubin, ptx } =
+                compile(&std::fs::read_to_string(&path).unwrap(), Some(&path), &[], (9, 0)).unwrap();
+            assert!(cubin.starts_with(b"\x7fELF") && ptx.contains(".entry"), "{}", path.display());
         }
         let error = compile("\n__global__ void f() { oops; }", Some(Path::new("bad.cu")), &[], (9, 0)).unwrap_err();
         assert!(error.to_string().contains("bad.cu(2)"), "{error}");
