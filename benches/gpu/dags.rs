@@ -102,7 +102,7 @@ impl Bench {
         let [serial, events, graph] = [Mode::Serial, Mode::Events, Mode::Graph].map(Options::from);
         let choices = match system {
             EVENTS => vec![events],
-            THREADS => vec![events.threads(4).streams(4), events.threads(4), events.threads(8)],
+            THREADS => [4, 6, 8].map(|count| events.threads(count).streams(count)).into(),
             GRAPH => vec![graph],
             TUNED => vec![Options::default()],
             OTHER => {

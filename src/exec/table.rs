@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crossbeam_utils::{Backoff, CachePadded};
+use crossbeam_utils::CachePadded;
 
 use super::job::Job;
 use super::program::{Binding, Program};
@@ -101,12 +101,14 @@ impl Table {
 
     /// False when the thread that would raise it has failed, which that thread reports.
     fn await_flag(&self, flag: usize, round: u64) -> bool {
-        let backoff = Backoff::new();
+        /// A few launches' time. Past that, the other thread may need this core.
+        const SPINS: usize = 1000;
+        let mut spins = 0..SPINS;
         while self.flags[flag].load(Ordering::Acquire) != round {
             if self.failed.load(Ordering::Acquire) == round {
                 return false;
             }
-            backoff.snooze();
+            spins.next().map_or_else(std::thread::yield_now, |_| std::hint::spin_loop());
         }
         true
     }

@@ -34,6 +34,8 @@ struct Lane {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Aim {
     FewWaits,
+    /// Tasks that crowd one stream crowd its thread, which costs more than the waits that it saves.
+    Threads,
     /// In a graph, a wait costs nothing, and each order that the DAG does not have is there for good.
     Concurrency,
 }
@@ -80,7 +82,7 @@ pub(super) fn assign(shape: &Shape, capacity: &[usize], table: &Timetable, aim: 
             // Costs are guesses, so behind an unrelated node it is safest on the lane that has been idle longest.
             let unrelated = lanes[lane].last.is_some_and(|last| !ancestry.precedes(last, node));
             let risk = if unrelated { lanes[lane].free } else { 0 };
-            (if aim == Aim::Concurrency { risk } else { 0 }, 2 * waits + in_the_way, start, risk)
+            (if aim == Aim::FewWaits { 0 } else { risk }, 2 * waits + in_the_way, start, risk)
         };
         let own = first_lane[part.context[node]]..first_lane[part.context[node] + 1];
         let lane = own.clone().filter(|&lane| lanes[lane].free <= deadline).min_by_key(trouble).unwrap_or(own.start);

@@ -67,7 +67,7 @@ fn share_lanes(shape: &Shape, wanted: &[usize], limit: usize, aim: Aim) -> Assig
     let assign = |table| pool::assign(shape, &capacity, table, aim);
     // The late timetable leaves the most room to save waits, and it is spent on that.
     match aim {
-        Aim::Concurrency => assign(&early),
+        Aim::Concurrency | Aim::Threads => assign(&early),
         Aim::FewWaits if part.len() > EXACT_NODES => assign(&late),
         Aim::FewWaits => std::cmp::min_by_key(assign(&early), assign(&late), |found| {
             (paths::greatest(found.end.iter().copied()), found.waits.edges())

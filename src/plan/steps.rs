@@ -40,6 +40,7 @@ pub(super) fn issue(
         let schedule = match options.mode {
             Mode::Serial => Schedule::serial(&part),
             Mode::Graph => Schedule::parallel(&part, &ancestry, limit, Aim::Concurrency),
+            _ if options.threads > 1 => Schedule::parallel(&part, &ancestry, limit, Aim::Threads),
             _ => Schedule::parallel(&part, &ancestry, limit, Aim::FewWaits),
         };
         let (head, stream_of) = streams.lend(&part, &schedule, at, |other| pieces.ancestry.precedes(other, at));
