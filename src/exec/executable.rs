@@ -205,10 +205,7 @@ impl Executable {
     /// Whether a run could start now.
     pub(super) fn check_ready(&mut self) -> Result<()> {
         self.check_health()?;
-        if let Some(&id) = self.unbound.first() {
-            let name = &self.program.dag[id].name;
-            return Err(Error::invalid(format!("buffer `{name}` has been taken back; rebind it before running")));
-        }
+        self.check_bound()?;
         if !Arc::ptr_eq(&self.params, &self.checked_params) {
             self.program.check_params(&self.params)?;
             self.checked_params = self.params.clone();
@@ -216,8 +213,16 @@ impl Executable {
         self.check_not_lent()
     }
 
+    fn check_bound(&self) -> Result<()> {
+        if let Some(&id) = self.unbound.first() {
+            let name = &self.program.dag[id].name;
+            return Err(Error::invalid(format!("buffer `{name}` has been taken back; rebind it before running")));
+        }
+        Ok(())
+    }
+
     /// Waiting or copying while its streams are in the caller's capture would invalidate that.
-    pub(super) fn check_not_lent(&mut self) -> Result<()> {
+    fn check_not_lent(&mut self) -> Result<()> {
         if let (true, Engine::Inline(schedule)) = (self.lent_to_capture, &self.engine) {
             if schedule.is_capturing()? {
                 return Err(Error::invalid("the capture that the plan was issued into has not ended"));
@@ -266,6 +271,7 @@ impl Executable {
 
     /// Waits for every run and for the caller's work on the buffers. After `Ok`, the host has the memory to itself.
     pub(super) fn settle(&mut self) -> Result<()> {
+        self.check_not_lent()?;
         self.retire(0);
         self.after.iter().flatten().try_for_each(|event| event.synchronize())?;
         self.after.iter_mut().for_each(Vec::clear);
@@ -276,9 +282,10 @@ impl Executable {
     /// A pipeline's outputs from before the failure can still be taken. A [fault](ErrorKind::Fault) cannot be reset.
     pub fn reset(&mut self) -> Result<()> {
         let Err(error) = self.settle() else { return Ok(()) };
-        if error.kind() == ErrorKind::Fault {
+        if matches!(error.kind(), ErrorKind::Fault | ErrorKind::Invalid) {
             return Err(error);
         }
+        self.check_bound()?;
         self.forget_failed_batches();
         self.install(self.plan.clone())?;
         // SAFETY: the old schedule drained as it was dropped.
