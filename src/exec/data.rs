@@ -136,7 +136,7 @@ impl Executable {
         self.write_region(region, &array.bytes)
     }
 
-    /// Waits for every run, and hashes the spins' values and then the buffers that are not `temp`, as declared, with
+    /// Waits for every run, and hashes the spins' values and then the buffers that are not `temp`, by name, with
     /// XXH3. It is the same on both drivers, and `None` where `sim` does not know some of that.
     pub fn checksum(&mut self) -> Result<Option<u64>> {
         let mut hash = XxHash3_64::new();
@@ -160,10 +160,12 @@ impl Executable {
         unsafe { self.program.spins.values(self.storage.cells(self.storage.turn.latest)) }
     }
 
-    /// The declared buffers that keep their contents between runs.
+    /// The declared buffers that keep their contents between runs. They are by name, since a file's keys have no order.
     pub(crate) fn kept_buffers(&self) -> Vec<BufferId> {
         let declared = self.program.dag.buffers.len() - self.snapshots.len();
-        self.storage.buffers().take(declared).filter(|&id| !self.program.dag[id].temp).collect()
+        let mut kept: Vec<_> = self.storage.buffers().take(declared).filter(|&id| !self.program.dag[id].temp).collect();
+        kept.sort_by_key(|&id| &self.program.dag[id].name);
+        kept
     }
 
     /// Waits for every run, and exchanges a whole device buffer's memory with `memory`, which must be as long.
@@ -242,7 +244,6 @@ impl Executable {
     /// Waits until the host has the region to itself, and gives its latest copy.
     fn claim(&mut self, region: Region, write: bool) -> Result<(Region, Span)> {
         self.permit(region, write)?;
-        self.check_not_lent()?;
         self.settle()?;
         let latest = self.storage.turn.latest;
         if write {

@@ -76,8 +76,9 @@ impl<'a> Reference<'a> {
 
     pub fn checksum(&self) -> u64 {
         let spins = self.values.iter().flatten().flat_map(|value| value.to_le_bytes());
-        let kept = self.memory.iter().zip(&self.recipe.stores).filter(|(_, store)| !store.temp);
-        let elements = kept.flat_map(|(elements, _)| elements).flat_map(|element| element.to_le_bytes());
+        let mut kept = Vec::from_iter((0..self.memory.len()).filter(|&at| !self.recipe.stores[at].temp));
+        kept.sort_by_key(|at| format!("b{at}"));
+        let elements = kept.into_iter().flat_map(|at| &self.memory[at]).flat_map(|element| element.to_le_bytes());
         XxHash3_64::oneshot(&spins.chain(elements).collect::<Vec<_>>())
     }
 
