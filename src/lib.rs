@@ -1,5 +1,36 @@
 //! Runs DAGs of GPU tasks on CUDA streams, with only the events they need, or as captured CUDA graphs.
+//!
+//! Declare buffers and tasks in a [`Dag`], or [open](Dag::open) a graph file. A [`Runtime`] loads it as an
+//! [`Executable`], whose [runs](Run) are ordered by what each task reads and writes.
+//!
+//! ```
+//! use cudag::{Dag, Mode, Runtime};
+//!
+//! let mut dag = Dag::new();
+//! let (x, output) = (dag.temp::<f32>("x", 4), dag.output::<f32>("output", 4));
+//! dag.task("left").fill(x.range(..2), 1.0);
+//! dag.task("right").fill(x.range(2..), 2.0);
+//! dag.task("download").copy(x, output); // after both halves, which run side by side
+//!
+//! // `Runtime::cuda()?` is the GPU, and has the same type.
+//! let mut exec = Runtime::sim(0).load(dag, Mode::Graph)?;
+//! exec.submit()?.wait()?;
+//! assert_eq!(exec.host(output)?, [1.0, 1.0, 2.0, 2.0]);
+//! # Ok::<(), cudag::Error>(())
+//! ```
+//!
+//! | For | See |
+//! |---|---|
+//! | Kernels, library calls and host tasks | [`TaskBuilder`] |
+//! | A cudarc program's own context, memory and streams | [`Runtime::on`], [`Dag::adopt`], [`Executable::submit_after`] |
+//! | Modes, streams, threads and tuning | [`Options`], [`Executable::tune`] |
+//! | Batch after batch, with several in flight | [`Pipeline`] |
+//! | Why a task waits, and what ran when | [`Plan`], [`report`] |
+//! | Events and capture by hand | [`primitives`] |
+//!
+//! The feature `cli`, on by default, builds the tool. `nccl` adds collectives, and `nvtx` names tasks in profilers.
 
+// Each module imports only from those above it.
 mod error;
 
 mod dag;
@@ -35,6 +66,8 @@ pub use plan::{Mode, Options, Plan, Streams, inspect};
 /// The manual's samples run as doctests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
     #[doc = include_str!("../docs/guide.md")]
     mod guide {}
     #[doc = include_str!("../docs/pipelines.md")]

@@ -38,6 +38,7 @@ struct Results {
     networks: Vec<Row>,
     shortest_task_us: Vec<(String, Option<f64>)>,
     host_tasks: pipelines::Figures,
+    steps: pipelines::Figures,
     runs_in_flight: pipelines::Figures,
 }
 
@@ -59,6 +60,7 @@ impl Results {
             networks: networks.map(|path| bench.row(&Workload::open(&path)?)).collect::<Result<_, _>>()?,
             shortest_task_us: shortest.collect::<Result<_, BoxError>>()?,
             host_tasks: pipelines::host_tasks(bench)?,
+            steps: pipelines::steps(&bench.runtime)?,
             runs_in_flight: pipelines::runs_in_flight(&bench.runtime)?,
         })
     }

@@ -1,11 +1,11 @@
-//! Host tasks between kernels, and runs in flight.
+//! Host tasks between kernels, the cost of a step, and runs in flight.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use cudag::{BoxError, Dag, Mode, Options, Pattern, Runtime};
+use cudag::{BoxError, ContextSpec, Dag, Mode, Options, Pattern, Runtime};
 
 use crate::dags::Bench;
 use crate::systems::{System, median};
@@ -49,6 +49,29 @@ pub fn host_tasks(bench: &Bench) -> Result<Figures, BoxError> {
     }
     let us = median_run(&mut bench.runtime.load(dag, Mode::Auto)?, 3)?;
     figures.insert("Four independent host tasks of 50 ms".to_owned(), us);
+    Ok(figures)
+}
+
+/// The time for each task of a chain of empty kernels: alone, timed, and going to and fro between two contexts.
+pub fn steps(runtime: &Runtime) -> Result<Figures, BoxError> {
+    const STEPS: usize = 100;
+    let cases = [
+        ("one context", ContextSpec::primary(0), false),
+        ("one context, each task timed", ContextSpec::primary(0), true),
+        ("two green contexts", ContextSpec::green(0, 56), false),
+        ("two separate contexts", ContextSpec::separate(0), false),
+    ];
+    let mut figures = Figures::new();
+    for ((case, spec, timing), mode) in cases.into_iter().flat_map(|case| MODES.map(|mode| (case, mode))) {
+        let (mut dag, mut last) = (Dag::new(), None);
+        let count = if spec == ContextSpec::primary(0) { 1 } else { 2 };
+        let contexts = Vec::from_iter((0..count).map(|at| dag.context(format!("context {at}"), spec)));
+        for step in 0..STEPS {
+            last = Some(dag.task(format!("step {step}")).spin(0.0).context(contexts[step % count]).after(last).id());
+        }
+        let us = median_run(&mut runtime.load(dag, Options::from(mode).timing(timing))?, 11)?;
+        figures.insert(format!("{mode}, {case}"), us / STEPS as f64);
+    }
     Ok(figures)
 }
 

@@ -110,7 +110,11 @@ pub fn markdown(results: &Results) -> Result<String, Error> {
     for (system, us) in &results.shortest_task_us {
         writeln!(out, "| {system} | {} |", us.map_or("over 256".into(), |us| format!("{us:.1}")))?;
     }
-    for (heading, figures) in [("Host tasks", &results.host_tasks), ("Per batch", &results.runs_in_flight)] {
+    for (heading, figures) in [
+        ("Host tasks", &results.host_tasks),
+        ("Per step of a chain", &results.steps),
+        ("Per batch", &results.runs_in_flight),
+    ] {
         writeln!(out, "\n| {heading} | µs |\n|---|--:|")?;
         figures.iter().try_for_each(|(what, us)| writeln!(out, "| {what} | {us:.1} |"))?;
     }
