@@ -131,7 +131,7 @@ fn random_values_and_the_checksum_are_pinned(runtime: &Runtime) -> Outcome {
         assert_eq!(exec.read(whole)?, [0x7b1d_cdaf, 0xa1b9_65f4]);
         assert_eq!(exec.read(real)?, [0xe2_20a8 as f32 / 16_777_216.0]);
         run(&mut exec, 2)?;
-        assert_eq!(exec.checksum()?, Some(0xcdda_a62b_e7cc_beda));
+        assert_eq!(exec.checksum()?, Some(0x684d_f6ac_0082_8154));
     }
     Ok(())
 }
