@@ -1,17 +1,19 @@
-//! From a segment's steps to its table: the fork and the join, the edges to other runs and to the outside, the timed
-//! events, which launches are programmatic, and which thread issues what.
+//! From a segment's steps to its table: the fork and the join, the edges to other runs and to the outside, the timing
+//! of tasks, which launches are programmatic, and which thread issues what.
 
+use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use super::builtin::{Builtins, Stamps};
 use super::closures::States;
 use super::interop::OutsideEvent;
 use super::job::{Action, Job, Style};
 use super::program::{Binding, Program};
 use super::table::{Entry, Table, What};
 use super::watch::Marks;
-use crate::dag::model::{ContextId, ContextKind, Outside, TaskId};
+use crate::dag::model::{ContextId, ContextKind, Opaque, Outside, TaskId};
 use crate::driver::{Event, Stream};
 use crate::error::Result;
 use crate::plan::Plan;
@@ -199,31 +201,36 @@ impl Builder<'_, '_> {
     }
 
     fn launch(&mut self, stream: StreamId, task: TaskId) -> Result<()> {
+        let program = self.slot.program;
+        let outside = |wanted: fn(&Outside) -> Option<&Opaque>| {
+            program.dag[task].outside.iter().filter_map(wanted).filter_map(OutsideEvent::of)
+        };
+        let carried = self.slot.carried.waits.remove(&task).unwrap_or_default();
+        let waits = outside(|met| if let Outside::Wait(event) = met { Some(event) } else { None });
+        waits.chain(carried).for_each(|event| self.push_external(stream, What::Wait(event)));
+        self.time(stream, task, true)?;
+        self.job(stream, task)?;
+        self.time(stream, task, false)?;
+        let carried = self.slot.carried.records.get(&task).cloned();
+        let signals = outside(|met| if let Outside::Signal(event) = met { Some(event) } else { None });
+        signals.chain(carried).for_each(|event| self.push_external(stream, What::Record(event)));
+        Ok(())
+    }
+
+    /// Whether a kernel of this context is to be launched early here, if it has opted in.
+    fn is_early(&mut self, stream: StreamId, context: Option<ContextId>) -> bool {
+        let (wanted, captured) = (self.slot.plan.options.programmatic == Some(true), self.captured);
+        let lane = self.lane(stream);
+        // In a graph it wins along a stream and loses where streams meet. On streams it also spares the host.
+        wanted && lane.behind == Behind::Kernels(context) && (lane.waits == 0 || !captured)
+    }
+
+    fn job(&mut self, stream: StreamId, task: TaskId) -> Result<()> {
         let (program, plan) = (self.slot.program, self.slot.plan);
         let decl = &program.dag[task];
-        let (mut before, mut after) = (Vec::new(), Vec::new());
-        before.extend(self.slot.carried.waits.remove(&task).unwrap_or_default().into_iter().map(What::Wait));
-        for outside in &decl.outside {
-            match outside {
-                Outside::Wait(event) => before.extend(OutsideEvent::of(event).map(What::Wait)),
-                Outside::Signal(event) => after.extend(OutsideEvent::of(event).map(What::Record)),
-            }
-        }
-        if plan.options.timing {
-            let [start, end] = [self.slot.event(decl.context, true)?, self.slot.event(decl.context, true)?];
-            before.push(What::Record(start.clone()));
-            after.insert(0, What::Record(end.clone()));
-            self.slot.marks.timed.insert(task, [start, end]);
-        }
-        after.extend(self.slot.carried.records.get(&task).cloned().map(What::Record));
-        before.into_iter().for_each(|what| self.push_external(stream, what));
-
         // A node that a parameter can turn off keeps plain edges on both sides.
-        let (kernels, steady) = (Behind::Kernels(decl.context), !decl.op.is_elastic());
-        // In a graph it wins along a stream and loses where streams meet. On streams it also spares the host.
-        let (captured, lane) = (self.captured, self.lane(stream));
-        let wins = lane.behind == kernels && (lane.waits == 0 || !captured);
-        let programmatic = plan.options.programmatic == Some(true) && steady && wins;
+        let steady = !decl.op.is_elastic();
+        let programmatic = steady && self.is_early(stream, decl.context);
         let style = Style { priority: plan.priorities[task.index()], programmatic, issuers: self.table.lanes.len() };
         let mut job = Job::new(program, &self.slot.binding, task, style);
         if let Action::Library(library, _) = &job.action {
@@ -236,12 +243,39 @@ impl Builder<'_, '_> {
         (lane.latest, lane.awaited, lane.waits) = (Some(task), false, 0);
         match job.action {
             Action::Nothing => {}
-            Action::Kernel(_) if steady => lane.behind = kernels,
+            Action::Kernel(_) if steady => lane.behind = Behind::Kernels(decl.context),
             _ => lane.behind = Behind::Other,
         }
         self.push(stream, What::Job(self.table.jobs.len()), false, None);
         self.table.jobs.push(job);
-        after.into_iter().for_each(|what| self.push_external(stream, what));
+        Ok(())
+    }
+
+    /// With timing on, notes the task's start, or else its end.
+    fn time(&mut self, stream: StreamId, task: TaskId, start: bool) -> Result<()> {
+        let (program, plan) = (self.slot.program, self.slot.plan);
+        let context = program.dag[task].context;
+        if !plan.options.timing {
+            return Ok(());
+        }
+        if !self.captured || program.runtime.is_simulated() {
+            let event = self.slot.event(context, true)?;
+            self.slot.marks.timed.entry(task).or_default().push(event.clone());
+            self.push_external(stream, What::Record(event));
+            return Ok(());
+        }
+        let early = self.is_early(stream, context);
+        let stamps = match self.slot.marks.stamps.entry(context) {
+            Occupied(known) => known.into_mut(),
+            Vacant(new) => {
+                let builtins = Builtins::of(&program.runtime, &program.contexts, context)?;
+                new.insert(Stamps::new(program.contexts.get(context), builtins, program.graph.tasks)?)
+            }
+        };
+        let call = stamps.call(task, start, plan.priorities[task.index()], early);
+        self.push(stream, What::Stamp(Box::new(call)), true, None);
+        let lane = self.lane(stream);
+        (lane.behind, lane.waits) = (Behind::Kernels(context), 0);
         Ok(())
     }
 }

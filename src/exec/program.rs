@@ -49,9 +49,7 @@ impl Program {
         let mut builtins = BTreeMap::new();
         for task in dag.tasks.iter().filter(|task| matches!(task.op, Op::Spin(_) | Op::Fill(..) | Op::Copy(_))) {
             if let Entry::Vacant(entry) = builtins.entry(task.context) {
-                entry.insert(
-                    task.context.map_or_else(|| runtime.builtins(), |id| Builtins::load(contexts.get(Some(id))))?,
-                );
+                entry.insert(Builtins::of(runtime, &contexts, task.context)?);
             }
         }
         let sized = dag.task_ids().filter(|&id| dag[id].op.counts().iter().any(|count| count.param().is_some()));

@@ -53,6 +53,8 @@ enum Stage {
 
 pub(super) struct Ticket {
     pub slot: usize,
+    /// Which of the slot's runs it is, counting from 1.
+    nth: u64,
     /// A later run takes it over, once this one has ended.
     pub done: Arc<dyn Event>,
     /// Whether each segment has been issued or, on the host, has ended. Empty where `submit` issues them all.
@@ -67,7 +69,8 @@ impl Ticket {
     pub fn new(board: &Arc<Board>, slot: usize, done: Arc<dyn Event>, segments: usize) -> Arc<Self> {
         let settled = (0..segments).map(|_| AtomicBool::new(false)).collect();
         let (stage, changed, waker) = (Mutex::new(Stage::Issuing), Condvar::new(), Mutex::new(None));
-        Arc::new(Self { slot, done, settled, stage, changed, waker, board: board.clone() })
+        let nth = board.watch.slots[slot].runs.fetch_add(1, Ordering::Relaxed) + 1;
+        Arc::new(Self { slot, nth, done, settled, stage, changed, waker, board: board.clone() })
     }
 
     /// Ends the issuing: with an error only once the run's work has drained.
@@ -140,9 +143,9 @@ impl Run {
         let (start, linger) = (Instant::now(), Linger::new());
         while !self.is_done()? {
             if start.elapsed() >= limit {
-                let Ticket { slot, settled, board, .. } = &*self.0;
+                let Ticket { slot, nth, settled, board, .. } = &*self.0;
                 let settled = |segment: usize| settled.get(segment).is_none_or(|flag| flag.load(Ordering::Acquire));
-                let tasks = board.watch.unfinished(*slot, settled);
+                let tasks = board.watch.unfinished(*slot, *nth, settled);
                 let message = format!(
                     "the run has not ended after {limit:?}; not known to have finished: {}",
                     list_names(&tasks)

@@ -7,11 +7,13 @@ use crossbeam_utils::CachePadded;
 
 use super::job::Job;
 use super::program::{Binding, Program};
-use crate::driver::{Event, Stream};
+use crate::driver::{Event, KernelCall, Stream};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) enum What {
     Job(usize),
+    /// Notes the time, in place of a timed record.
+    Stamp(Box<KernelCall>),
     Record(Arc<dyn Event>),
     Wait(Arc<dyn Event>),
 }
@@ -19,7 +21,7 @@ pub(super) enum What {
 pub(super) struct Entry {
     pub stream: Arc<dyn Stream>,
     pub what: What,
-    /// The event is also used outside the segment, so a capture must keep the step as a node.
+    /// It is seen from outside the segment, so in a capture it is a node of its own.
     pub external: bool,
     /// With several threads: the flag that a record raises once issued, and that its waits must see first.
     pub flag: Option<usize>,
@@ -73,6 +75,8 @@ impl Table {
             let issued = match &entry.what {
                 // SAFETY: the caller vouches for the segment, and the plan for the order within it.
                 What::Job(job) => unsafe { self.issue_job(&self.jobs[*job], &*entry.stream, &mut pass) },
+                // SAFETY: it writes only its own stamp, which is freed after the schedule has drained.
+                What::Stamp(call) => unsafe { entry.stream.launch(call) },
                 What::Record(event) => entry.stream.record(&**event, external).map(|()| {
                     flag.into_iter().for_each(|(flag, round)| self.flags[flag].store(round, Ordering::Release));
                 }),

@@ -1,12 +1,14 @@
 //! What can be told of a run from outside: which tasks have ended, and when each ran.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
+use super::builtin::{Stamp, Stamps};
 use super::lock;
 use super::program::Program;
 use super::schedule::segment_of;
-use crate::dag::model::{Op, TaskId};
+use crate::dag::model::{ContextId, Op, TaskId};
 use crate::driver::Event;
 use crate::error::Result;
 use crate::plan::model::{Step, Work};
@@ -26,12 +28,27 @@ pub struct Timing {
     pub end_us: f64,
 }
 
+/// Times can be compared only within one of these.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Clock {
+    Host,
+    /// Of one device memory.
+    Events(usize),
+    /// Of one device.
+    Stamps(u32),
+}
+
 type LastRecord = (Arc<dyn Event>, Option<TaskId>);
 
 /// One slot's events that tell how far its latest run has got.
+#[derive(Default)]
 pub(super) struct Marks {
-    /// With timing on, the start and the end of each device task.
-    pub timed: HashMap<TaskId, [Arc<dyn Event>; 2]>,
+    /// With timing on, the start and the end of each device task that has no stamps.
+    pub timed: HashMap<TaskId, Vec<Arc<dyn Event>>>,
+    /// With timing on, those of the tasks in graphs, by context.
+    pub stamps: BTreeMap<Option<ContextId>, Stamps>,
+    /// The runs that have been submitted to the slot.
+    pub runs: AtomicU64,
     /// The start and the end of each host task, on the host's clock.
     pub host_us: Mutex<HashMap<TaskId, [f64; 2]>>,
     pub segment_ends: HashMap<usize, Arc<dyn Event>>,
@@ -43,7 +60,17 @@ impl Marks {
     pub fn new(plan: &Plan) -> Self {
         let plain = plan.segments.len() == 1 && plan.options.mode != Mode::Graph;
         let last_records = plain.then(HashMap::new);
-        Self { timed: HashMap::new(), host_us: Mutex::default(), segment_ends: HashMap::new(), last_records }
+        Self { last_records, ..Self::default() }
+    }
+
+    /// The stamps of each task that has been stamped.
+    fn read_stamps(&self) -> Result<HashMap<TaskId, [Stamp; 2]>> {
+        let mut found = HashMap::new();
+        for stamps in self.stamps.values() {
+            let all = stamps.read()?.into_iter().enumerate().map(|(task, pair)| (TaskId::new(task), pair));
+            found.extend(all.filter(|(_, [_, [_, ends]])| *ends > 0));
+        }
+        Ok(found)
     }
 
     pub fn recorded_after(&mut self, event: &Arc<dyn Event>, task: Option<TaskId>) {
@@ -66,18 +93,19 @@ impl Watch {
         Self { slots: Vec::new(), events: 0, segment_of: segment_of(plan), program: program.clone() }
     }
 
-    /// The tasks that nothing shows to have ended. `settled` says whether a segment has been issued or, on the host,
-    /// has ended; until then its events tell of an earlier run.
-    pub fn unfinished(&self, slot: usize, settled: impl Fn(usize) -> bool) -> Vec<String> {
+    /// The tasks that nothing shows to have ended in the slot's `nth` run, counting from 1. `settled` says whether a
+    /// segment has been issued or, on the host, has ended; until then its events tell of an earlier run.
+    pub fn unfinished(&self, slot: usize, nth: u64, settled: impl Fn(usize) -> bool) -> Vec<String> {
         let (dag, graph, marks) = (&self.program.dag, &self.program.graph, &self.slots[slot]);
         let passed = |event: &Arc<dyn Event>| matches!(event.is_done(), Ok(true));
         let ends = marks.segment_ends.iter().filter(|(segment, end)| settled(**segment) && passed(end));
         let ended_segments: std::collections::HashSet<_> = ends.map(|(segment, _)| *segment).collect();
-        let mut ended = vec![false; graph.len()];
+        let (mut ended, stamps) = (vec![false; graph.len()], marks.read_stamps().unwrap_or_default());
         for task in dag.task_ids().filter(|task| settled(self.segment_of[task.index()])) {
             ended[task.index()] = dag[task].is_host()
                 || ended_segments.contains(&self.segment_of[task.index()])
-                || marks.timed.get(&task).is_some_and(|[_, end]| passed(end));
+                || marks.timed.get(&task).and_then(|events| events.last()).is_some_and(passed)
+                || stamps.get(&task).is_some_and(|[_, [_, ends]]| *ends >= nth);
         }
         for (event, task) in marks.last_records.iter().flat_map(HashMap::values) {
             if let Some(task) = task.filter(|_| settled(0) && passed(event)) {
@@ -101,18 +129,20 @@ impl Watch {
     /// Of the slot's latest run, which has ended and was timed.
     pub fn timings(&self, plan: &Plan, slot: usize) -> Result<Vec<Timing>> {
         let (dag, marks) = (&self.program.dag, &self.slots[slot]);
-        let host_us = lock(&marks.host_us);
-        // The host and each device memory have a clock of their own.
-        let (mut origins, mut clock_of, mut timings) = (HashMap::new(), Vec::new(), Vec::new());
+        let (host_us, stamps) = (lock(&marks.host_us), marks.read_stamps()?);
+        let (mut first_event, mut first_ns) = (HashMap::new(), HashMap::new());
+        let (mut clock_of, mut timings) = (Vec::new(), Vec::new());
         for task in dag.task_ids() {
-            let events = marks.timed.get(&task);
-            let clock = events.map(|_| self.program.contexts.get(dag[task].context).memory_id());
-            let [start_us, end_us] = match events {
-                None => host_us.get(&task).copied().unwrap_or_default(),
-                Some([start, end]) => {
-                    let origin = origins.entry(clock).or_insert(start);
-                    [start.us_since(&***origin)?, end.us_since(&***origin)?]
-                }
+            let context = self.program.contexts.get(dag[task].context);
+            let (clock, [start_us, end_us]) = if let Some([start, end]) = marks.timed.get(&task).map(Vec::as_slice) {
+                let origin = &***first_event.entry(context.memory_id()).or_insert(start);
+                (Clock::Events(context.memory_id()), [start.us_since(origin)?, end.us_since(origin)?])
+            } else if let Some(pair) = stamps.get(&task) {
+                let device = context.device().ordinal;
+                let origin = *first_ns.entry(device).or_insert(pair[0][0]);
+                (Clock::Stamps(device), pair.map(|[ns, _]| ns.wrapping_sub(origin) as i64 as f64 / 1e3))
+            } else {
+                (Clock::Host, host_us.get(&task).copied().unwrap_or_default())
             };
             clock_of.push(clock);
             timings.push(Timing { task: dag[task].name.clone(), stream: None, start_us, end_us });
@@ -130,7 +160,7 @@ impl Watch {
     }
 
     /// Shifts each clock as little as puts no task before 0 or before a task it depends on.
-    fn align(&self, timings: &mut [Timing], clock_of: &[Option<usize>]) {
+    fn align(&self, timings: &mut [Timing], clock_of: &[Clock]) {
         let graph = &self.program.graph;
         let mut shifts = HashMap::new();
         for (timing, clock) in timings.iter().zip(clock_of) {

@@ -82,3 +82,16 @@ extern "C" __global__ void cudag_copy(const char* from, char* to, u64 bytes, u64
     else if (all % 4 == 0) copy_units<unsigned>(from, to, bytes, rows, from_pitch, to_pitch);
     else copy_units<unsigned char>(from, to, bytes, rows, from_pitch, to_pitch);
 }
+
+struct Stamp {
+    u64 ns;
+    u64 count;
+};
+
+extern "C" __global__ void cudag_stamp(Stamp* stamp) {
+    cudag_wait();
+    u64 ns;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+    stamp->ns = ns;
+    atomicAdd(&stamp->count, 1);
+}

@@ -1,14 +1,19 @@
 //! The built-in operations that are kernels of ours, each with what it does on the host, for `sim`.
 
 mod spin;
+mod stamps;
 
 use std::sync::Arc;
 
 pub(super) use spin::Spins;
+pub(super) use stamps::{Stamp, Stamps};
 
+use super::Runtime;
+use super::contexts::Contexts;
 use super::job::Kernel;
 use super::scope::bytes_mut;
 use crate::dag::Scalar;
+use crate::dag::model::ContextId;
 use crate::driver::{ArgBytes, Context, CopyCall, Function, Image, Span};
 use crate::error::Result;
 
@@ -18,16 +23,23 @@ pub(super) struct Builtins {
     spin: Arc<dyn Function>,
     fill: Arc<dyn Function>,
     copy: Arc<dyn Function>,
+    stamp: Arc<dyn Function>,
 }
 
 impl Builtins {
+    /// Those of a declared context, or else the runtime's own.
+    pub fn of(runtime: &Runtime, contexts: &Contexts, context: Option<ContextId>) -> Result<Self> {
+        context.map_or_else(|| runtime.builtins(), |_| Self::load(contexts.get(context)))
+    }
+
     /// They are shipped as PTX, so that they need no NVRTC.
     pub fn load(context: &Arc<dyn Context>) -> Result<Self> {
         let device = context.device();
         let ptx = if device.programmatic { include_str!("sm_90.ptx") } else { include_str!("sm_52.ptx") };
         let module = context.clone().load(Image::Ptx(ptx))?;
-        let [spin, fill, copy] = ["cudag_spin", "cudag_fill", "cudag_copy"].map(|entry| module.clone().function(entry));
-        let builtins = Self { spin: spin?, fill: fill?, copy: copy? };
+        let [spin, fill, copy, stamp] =
+            ["cudag_spin", "cudag_fill", "cudag_copy", "cudag_stamp"].map(|entry| module.clone().function(entry));
+        let builtins = Self { spin: spin?, fill: fill?, copy: copy?, stamp: stamp? };
         builtins.spin.allow_shared(builtins.spin.signature().shared_bytes)?;
         Ok(builtins)
     }
