@@ -30,10 +30,14 @@ pub(super) unsafe fn bytes_mut<'a>(span: Span) -> &'a mut [u8] {
 }
 
 /// Calls the user's code, and turns its error or its panic into ours.
+///
+/// An error of ours keeps its kind only where that tells of the machine. Any other kind would say something false
+/// of this run: a timeout, for one, that it goes on.
 pub(super) fn guarded<R>(closure: impl FnOnce() -> Result<R, BoxError>) -> Result<R> {
+    use ErrorKind::{Driver, Fault, OutOfMemory, Unavailable};
     let caught = catch_unwind(AssertUnwindSafe(|| {
         closure().map_err(|cause| match cause.downcast::<Error>() {
-            Ok(ours) if ours.kind() != ErrorKind::Invalid => *ours,
+            Ok(ours) if matches!(ours.kind(), Driver | Fault | OutOfMemory | Unavailable) => *ours,
             Ok(ours) => ours.with_kind(ErrorKind::Task),
             Err(cause) => Error::new(ErrorKind::Task, cause.to_string()).caused_by(cause),
         })

@@ -179,3 +179,16 @@ tests! {
         a_host_task_reaches_only_what_it_declares,
         the_rest_is_captured_in_pieces_around_host_and_uncapturable_tasks;
 }
+
+#[test]
+fn a_timeout_inside_a_host_task_is_that_tasks_failure_and_not_the_runs_timeout() -> Outcome {
+    let (mut inner, (open, gate)) = (Dag::new(), gate());
+    inner.task("gate").host(gate);
+    let mut inner = Runtime::sim(0).load(inner, Mode::Serial)?;
+    let (stuck, mut outer) = (inner.submit()?, Dag::new());
+    outer.task("impatient").host(move |_| Ok(stuck.wait_timeout(std::time::Duration::ZERO)?));
+    let result = Runtime::sim(0).load(outer, Mode::Serial)?.submit()?.wait();
+    open.send(())?;
+    fails(result, ErrorKind::Task, &["`impatient`", "has not ended"]);
+    Ok(())
+}
