@@ -1,7 +1,7 @@
 //! A launch's sizes and arguments, as the user writes them.
 
 use super::model::{Count, Value};
-use super::{Access, Element, Handle, Param, Scalar};
+use super::{Access, Element, Handle, Param, Scalar, limits};
 
 /// A size: a number, or an integer [`Param`] that is checked at each submit.
 #[derive(Clone, Copy, Debug)]
@@ -96,40 +96,54 @@ impl Launch {
 /// let image = Arg::structure((pixels.update(), Arg::null(), 8u32, gain));
 /// ```
 #[derive(Clone, Debug)]
-pub struct Arg(pub(super) Value<Access, Handle>);
+pub struct Arg {
+    pub(super) value: Value<Access, Handle>,
+    /// How deep its structs nest. Past the limit, `value` is cut short, and the launch is refused.
+    pub(super) depth: usize,
+}
 
 impl Arg {
+    fn leaf(value: Value<Access, Handle>) -> Self {
+        Self { value, depth: 0 }
+    }
+
     /// A null pointer.
     pub fn null() -> Self {
-        Self(Value::Null)
+        Self::leaf(Value::Null)
     }
 
     /// A plain `#[repr(C)]` value, passed as its bytes.
     pub fn plain<T: bytemuck::NoUninit>(value: T) -> Self {
-        Self(Value::Bytes { bytes: bytemuck::bytes_of(&value).into(), align: align_of::<T>() })
+        Self::leaf(Value::Bytes { bytes: bytemuck::bytes_of(&value).into(), align: align_of::<T>() })
     }
 
     /// A struct with these fields, laid out as C would. They may be buffers, parameters and further structs.
     pub fn structure(fields: impl Args) -> Self {
-        Self(Value::Struct(fields.into_args().into_iter().map(|field| field.0).collect()))
+        let mut fields = fields.into_args();
+        let depth = 1 + fields.iter().map(|field| field.depth).max().unwrap_or(0);
+        if depth > limits::STRUCT_DEPTH {
+            // Even dropping a value recurses, so one this deep is never built.
+            fields.clear();
+        }
+        Self { value: Value::Struct(fields.into_iter().map(|field| field.value).collect()), depth }
     }
 }
 
 impl From<Access> for Arg {
     fn from(access: Access) -> Self {
-        Self(Value::Pointer(access))
+        Self::leaf(Value::Pointer(access))
     }
 }
 
 impl<T: Element> From<Param<T>> for Arg {
     fn from(param: Param<T>) -> Self {
-        Self(Value::Param(param.0))
+        Self::leaf(Value::Param(param.0))
     }
 }
 
 impl<T: Element> From<T> for Arg {
     fn from(value: T) -> Self {
-        Self(Value::Literal(Scalar::of(value)))
+        Self::leaf(Value::Literal(Scalar::of(value)))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Declaring one task.
 
 use super::model::*;
-use super::{Access, Args, Buffer, Context, Dag, Element, Extent, Gemm, Handle, Kernel, Launch, Param};
-use super::{Pitch, Scalar, Spin, Subject, Task};
+use super::{Access, Arg, Args, Buffer, Context, Dag, Element, Extent, Gemm, Handle, Kernel, Launch, Param};
+use super::{Pitch, Scalar, Spin, Subject, Task, limits};
 use crate::error::{Error, Result};
 
 /// Declares one task: at most one operation, and anything else in any order. It needs no final call.
@@ -123,7 +123,7 @@ impl TaskBuilder<'_> {
                 grid: [x?, y?, z?],
                 block: [bx?, by?, bz?],
                 shared_bytes: resolve_count(dag, launch.shared_bytes)?,
-                args: args.into_args().into_iter().map(|arg| resolve_value(dag, arg.0)).collect::<Result<_>>()?,
+                args: args.into_args().into_iter().map(|arg| resolve_arg(dag, arg)).collect::<Result<_>>()?,
             })))
         })
     }
@@ -189,6 +189,13 @@ fn resolve_count(dag: &Dag, extent: Extent) -> Result<Count> {
         Count::Fixed(count) => Count::Fixed(count),
         Count::Param { param, per } => Count::Param { param: dag.origins.param(param)?, per },
     })
+}
+
+fn resolve_arg(dag: &Dag, arg: Arg) -> Result<Value> {
+    if arg.depth > limits::STRUCT_DEPTH {
+        return Err(Error::invalid(format!("an argument nests structs more than {} deep", limits::STRUCT_DEPTH)));
+    }
+    resolve_value(dag, arg.value)
 }
 
 fn resolve_value(dag: &Dag, value: Value<Access, Handle>) -> Result<Value> {

@@ -178,3 +178,18 @@ tests! {
         contexts_that_cannot_be_had_are_named,
         wrong_options_are_refused_and_leave_it_as_it_was;
 }
+
+#[test]
+fn structs_that_nest_too_deep_are_refused() {
+    let check = |depth: usize| {
+        let mut dag = Dag::new();
+        let kernel = kernel(&mut dag, "add", "add");
+        let nested = (0..depth).fold(cudag::Arg::null(), |inner, _| cudag::Arg::structure((inner,)));
+        // SAFETY: it is never run.
+        unsafe { dag.task("deep").launch(kernel, Launch::over(1), (nested,)) };
+        dag.check()
+    };
+    assert_eq!(check(64).unwrap().tasks, 1);
+    refused(check(200_000), &["`deep`", "64 deep"]);
+    refused(check(65), &["`deep`", "64 deep"]);
+}
