@@ -108,11 +108,12 @@ pub(crate) fn carried_edges(dag: &Dag, lifetimes: &[Lifetime]) -> Result<Vec<(Ta
         carried.map(move |used| (TaskId::new(at), used))
     });
     let inferred = hazards::infer(2 * tasks, uses.collect());
-    let preds = Adjacency::new(2 * tasks + inferred.joins, inferred.edges).reversed();
+    let (is_earlier, is_join) = (|node: TaskId| node.index() < tasks, |node: TaskId| node.index() >= 2 * tasks);
+    let preds = Adjacency::new(2 * tasks + inferred.joins, inferred.edges).ways_back(is_earlier, is_join);
     let mut edges = Vec::new();
     for id in dag.task_ids() {
-        let nearest = preds.through(TaskId::new(tasks + id.index()), |node| node.index() >= 2 * tasks);
-        edges.extend(nearest.into_iter().filter(|pred| pred.index() < tasks).map(|pred| (pred, id)));
+        let nearest = preds.through(TaskId::new(tasks + id.index()), is_join);
+        edges.extend(nearest.into_iter().map(|pred| (pred, id)));
         edges.extend(dag[id].is_host().then_some((id, id)));
         if edges.len() > limits::TASKS {
             let limit = limits::TASKS;

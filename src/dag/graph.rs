@@ -99,6 +99,34 @@ impl Adjacency {
         found
     }
 
+    /// From these lists of successors, lists of predecessors on which [`Adjacency::through`] finds only `wanted` nodes.
+    ///
+    /// Transparent nodes that lead back to none are left out, and those with one way back are stepped over, so that
+    /// many walks do not each cross the same wide join or long chain.
+    pub fn ways_back(&self, wanted: impl Fn(TaskId) -> bool, transparent: impl Fn(TaskId) -> bool) -> Self {
+        let mut reached: Vec<_> = (0..self.len()).map(TaskId::new).filter(|&node| wanted(node)).collect();
+        let (mut ways, mut first_way) = (vec![0usize; self.len()], vec![TaskId::new(0); self.len()]);
+        let mut visited = 0;
+        while let Some(&node) = reached.get(visited) {
+            visited += 1;
+            for &next in self[node].iter().filter(|&&next| transparent(next)) {
+                ways[next.index()] += 1;
+                if ways[next.index()] == 1 {
+                    first_way[next.index()] = node;
+                    reached.push(next);
+                }
+            }
+        }
+        // A node was reached after its first way back, so what stands for that is known by now.
+        let (mut stand_in, mut pairs) = (vec![TaskId::new(0); self.len()], Vec::new());
+        for node in reached {
+            let at = node.index();
+            stand_in[at] = if ways[at] == 1 { stand_in[first_way[at].index()] } else { node };
+            pairs.extend(self[node].iter().map(|&next| (next, stand_in[at])));
+        }
+        Self::new(self.len(), pairs)
+    }
+
     pub fn pairs(&self) -> impl Iterator<Item = (TaskId, TaskId)> {
         (0..self.len()).map(TaskId::new).flat_map(|a| self[a].iter().map(move |&b| (a, b)))
     }

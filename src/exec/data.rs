@@ -123,7 +123,11 @@ impl Executable {
 
     /// [`Executable::read`], of the whole buffer of this name, whatever its type.
     pub fn read_array(&mut self, name: &str) -> Result<Array> {
-        self.read_region(self.whole(self.program.dag.buffer_named(name)?))
+        self.read_whole(self.program.dag.buffer_named(name)?)
+    }
+
+    pub(crate) fn read_whole(&mut self, buffer: BufferId) -> Result<Array> {
+        self.read_region(self.whole(buffer))
     }
 
     /// [`Executable::write`], of the whole buffer of this name. The type and the length must be the buffer's.

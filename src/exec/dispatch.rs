@@ -167,16 +167,19 @@ impl State {
         let _current = home.hold();
         let (mut polling, mut linger) = (false, Linger::new());
         loop {
-            let message = if polling { messages.try_recv().ok() } else { receive(messages).or(Some(Message::Stop)) };
-            let heard = message.is_some();
-            match message {
-                None => linger.pause(),
-                Some(Message::Stop) => return,
-                Some(Message::Submit(order, ticket)) => self.admit(order, ticket),
-                Some(Message::HostEnded { run, segment, result }) => self.host_ended(run, segment, result),
-            }
-            if heard {
+            let first = if polling { messages.try_recv().ok() } else { receive(messages).or(Some(Message::Stop)) };
+            if first.is_some() {
                 linger = Linger::new();
+            } else {
+                linger.pause();
+            }
+            // All that have come, since advancing looks at every segment that is held up.
+            for message in first.into_iter().chain(messages.try_iter()) {
+                match message {
+                    Message::Stop => return,
+                    Message::Submit(order, ticket) => self.admit(order, ticket),
+                    Message::HostEnded { run, segment, result } => self.host_ended(run, segment, result),
+                }
             }
             polling = self.advance();
         }

@@ -102,8 +102,7 @@ impl Executable {
         let permit = |region: Region, write: bool| {
             self.permit(region, write).map(|()| written.borrow_mut().extend(write.then_some(region.buffer)))
         };
-        let call =
-            Call { scope: Scope { dag: &self.program.dag, binding: &binding, owner: Owner::Caller(&permit) }, stream };
+        let call = Call { scope: Scope::new(&self.program.dag, &binding, Owner::Caller(&permit)), stream };
         // Even after a panic, what it has enqueued must end before the memory is used or freed.
         let result = catch_unwind(AssertUnwindSafe(|| work(&call)));
         written.take().into_iter().for_each(|id| self.storage.touch(id, latest));

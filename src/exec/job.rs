@@ -116,7 +116,7 @@ impl Job {
                 Action::Kernel(call) => stream.launch(call),
                 Action::Copy(call) => stream.copy(call),
                 Action::Library(library, model) => stream.lend(model.as_ref(), &mut |stream| {
-                    let call = Call { scope: Scope { dag, binding, owner: Owner::Task(self.task) }, stream };
+                    let call = Call { scope: Scope::new(dag, binding, Owner::Task(self.task)), stream };
                     let mut state = self.state.as_ref().map(|state| lock(&state.value));
                     guarded(|| (library.run)(&call, state.as_mut().and_then(|state| state.as_mut())))
                 }),

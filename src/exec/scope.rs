@@ -1,6 +1,7 @@
 //! What a closure can reach while it runs: only what its task declared.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use cudarc::driver::CudaStream;
 
 use super::View;
 use super::program::Binding;
-use crate::dag::model::{Region, TaskId};
+use crate::dag::model::{BufferId, Region, TaskId};
 use crate::dag::{Buffer, Dag, Element, Param, RangeSet};
 use crate::driver::Span;
 use crate::error::{BoxError, Error, ErrorKind, Result};
@@ -51,11 +52,12 @@ pub(super) fn guarded<R>(closure: impl FnOnce() -> Result<R, BoxError>) -> Resul
 /// Whether a region may be read, or with `true`, written.
 pub(super) type Permit<'a> = &'a dyn Fn(Region, bool) -> Result<()>;
 
-#[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
     pub dag: &'a Dag,
     pub binding: &'a Binding,
-    pub owner: Owner<'a>,
+    owner: Owner<'a>,
+    /// By buffer, the ranges that the task may read and those that it may write, once it has asked for any.
+    declared: OnceCell<BTreeMap<BufferId, [RangeSet; 2]>>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,23 +67,37 @@ pub(super) enum Owner<'a> {
     Caller(Permit<'a>),
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub fn new(dag: &'a Dag, binding: &'a Binding, owner: Owner<'a>) -> Self {
+        Self { dag, binding, owner, declared: OnceCell::new() }
+    }
+
+    fn declares(&self, task: TaskId, region: Region, write: bool) -> bool {
+        let declared = self.declared.get_or_init(|| {
+            let mut declared = BTreeMap::<_, [RangeSet; 2]>::new();
+            for used in self.dag[task].uses() {
+                let [readable, writable] = declared.entry(used.region.buffer).or_default();
+                readable.insert(used.region.range());
+                if used.writes() {
+                    writable.insert(used.region.range());
+                }
+            }
+            declared
+        });
+        let covers = |[readable, writable]: &[RangeSet; 2]| {
+            (if write { writable } else { readable }).gaps(region.range()).next().is_none()
+        };
+        region.len() == 0 || declared.get(&region.buffer).is_some_and(covers)
+    }
+
     fn span<T>(&self, buffer: Buffer<T>, write: bool) -> Result<Span> {
         let region = self.dag.region(buffer.part)?;
         match self.owner {
             Owner::Caller(permit) => permit(region, write)?,
-            Owner::Task(task) => {
-                let mut declared = RangeSet::default();
-                let allowed = self.dag[task].uses().into_iter().filter(|used| used.writes() || !write);
-                allowed
-                    .filter(|used| used.region.buffer == region.buffer)
-                    .for_each(|used| declared.insert(used.region.range()));
-                if declared.gaps(region.range()).next().is_some() {
-                    let (verb, what) = (if write { "writes" } else { "reads" }, self.dag.describe(region));
-                    return Err(Error::invalid(format!(
-                        "it {verb} `{what}` without declaring so; list it in `accesses`"
-                    )));
-                }
+            Owner::Task(task) if self.declares(task, region, write) => {}
+            Owner::Task(_) => {
+                let (verb, what) = (if write { "writes" } else { "reads" }, self.dag.describe(region));
+                return Err(Error::invalid(format!("it {verb} `{what}` without declaring so; list it in `accesses`")));
             }
         }
         Ok(self.binding.span(self.dag, region))
@@ -122,7 +138,7 @@ impl<'a> Host<'a> {
     ///
     /// The task's buffers are host memory, and every task that conflicts with it is ordered before or after `'a`.
     pub(super) unsafe fn new(dag: &'a Dag, binding: &'a Binding, task: TaskId) -> Self {
-        Self { scope: Scope { dag, binding, owner: Owner::Task(task) }, loans: RefCell::default() }
+        Self { scope: Scope::new(dag, binding, Owner::Task(task)), loans: RefCell::default() }
     }
 
     /// The elements of a range that the task declares.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::dag::model::Op;
-use crate::dag::{Array, Scalar};
+use crate::dag::model::{BufferId, Op};
+use crate::dag::{Array, Dag, Scalar};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Executable;
 use crate::plan::Mode;
@@ -32,20 +32,18 @@ impl fmt::Display for Difference {
 pub(super) struct Baseline {
     spins: Vec<u64>,
     /// `None` where `sim` does not know the contents.
-    buffers: Vec<(String, Option<Array>)>,
+    buffers: Vec<(BufferId, Option<Array>)>,
 }
 
 impl Baseline {
     pub fn read(exec: &mut Executable) -> Result<Self> {
-        let names: Vec<_> = exec.kept_buffers().into_iter().map(|id| exec.dag()[id].name.clone()).collect();
-        let read = |name: String| known(exec, &name).map(|contents| (name, contents));
-        let buffers = names.into_iter().map(read).collect::<Result<_>>()?;
+        let buffers = exec.kept_buffers().into_iter().map(|id| Ok((id, known(exec, id)?))).collect::<Result<_>>()?;
         Ok(Self { spins: exec.spin_values()?, buffers })
     }
 
     /// The buffers that cannot be compared.
-    pub fn unknown(&self) -> Vec<String> {
-        self.buffers.iter().filter(|(_, contents)| contents.is_none()).map(|(name, _)| name.clone()).collect()
+    pub fn unknown(&self, dag: &Dag) -> Vec<String> {
+        self.buffers.iter().filter(|(_, contents)| contents.is_none()).map(|(id, _)| dag[*id].name.clone()).collect()
     }
 
     /// Where the results that `exec` now holds are not these.
@@ -58,9 +56,9 @@ impl Baseline {
             let message = format!("{mode} differs from serial in {count} of {total} spin values, first in `{first}`");
             found.push(Difference { mode, buffer: None, count, message });
         }
-        for (name, expected) in &self.buffers {
+        for &(id, ref expected) in &self.buffers {
             let Some(expected) = expected else { continue };
-            let (count, what) = match known(exec, name)? {
+            let (count, what) = match known(exec, id)? {
                 None => (expected.len(), "it is unknown, and in serial it is known".to_owned()),
                 Some(actual) if actual == *expected => continue,
                 Some(actual) => {
@@ -70,7 +68,7 @@ impl Baseline {
                     (1 + wrong.count(), format!("element {at} is {ours}, against {theirs}"))
                 }
             };
-            let total = expected.len();
+            let (total, name) = (expected.len(), &exec.dag()[id].name);
             let message = format!("{mode} differs from serial in {count} of {total} elements of `{name}`: {what}");
             found.push(Difference { mode, buffer: Some(name.clone()), count, message });
         }
@@ -78,8 +76,8 @@ impl Baseline {
     }
 }
 
-fn known(exec: &mut Executable, buffer: &str) -> Result<Option<Array>> {
-    match exec.read_array(buffer) {
+fn known(exec: &mut Executable, buffer: BufferId) -> Result<Option<Array>> {
+    match exec.read_whole(buffer) {
         Err(error) if error.kind() == ErrorKind::UnknownValue => Ok(None),
         read => read.map(Some),
     }

@@ -99,7 +99,7 @@ pub fn compare(exec: &mut Executable, settings: Settings) -> Result<Comparison> 
         let all = [Mode::Serial, Mode::Events, Mode::Graph];
         all.into_iter().try_for_each(|mode| one_mode(asked.mode(mode)).map_err(|e: Error| e.at(format!("{mode} mode"))))
     })?;
-    let unknown = baseline.map(|(_, baseline)| baseline.unknown()).unwrap_or_default();
+    let unknown = baseline.map(|(_, baseline)| baseline.unknown(exec.dag())).unwrap_or_default();
     let (measured, dispatched) = (!exec.runtime().is_simulated(), exec.dag().tasks.iter().any(|task| task.is_host()));
     Ok(Comparison {
         name: exec.dag().name().map(String::from),

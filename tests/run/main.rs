@@ -20,4 +20,5 @@ mod pipeline;
 mod pitfalls;
 mod random;
 mod rehearsals;
+mod scale;
 mod soak;

@@ -33,9 +33,11 @@ impl Spins {
     pub fn new(dag: &Dag, graph: &Graph, contexts: &Contexts) -> Result<Self> {
         let tasks: Vec<_> = dag.task_ids().filter(|&id| matches!(dag[id].op, Op::Spin(_))).collect();
         let is_join = |node| graph.is_hidden(node) || matches!(dag[node].op, Op::Join);
+        let is_spin = |node| !graph.is_hidden(node) && matches!(dag[node].op, Op::Spin(_));
+        let ways_back = graph.succs.ways_back(is_spin, is_join);
         let (mut starts, mut inputs) = (vec![0], Vec::new());
         for &task in &tasks {
-            let preds = graph.preds.through(task, is_join);
+            let preds = ways_back.through(task, is_join);
             inputs.extend(preds.iter().filter_map(|pred| tasks.binary_search(pred).ok()).map(|cell| cell as u32));
             starts.push(inputs.len());
             if inputs.len() > limits::EDGES {
