@@ -445,6 +445,11 @@ impl TaskDecl {
         uses
     }
 
+    /// Whether it runs code that is not ours, and so may do other than it declares.
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.op, Op::Launch(_) | Op::Call(_))
+    }
+
     /// Every parameter it reads, perhaps with repeats.
     pub fn params(&self) -> Vec<ParamId> {
         let mut params: Vec<_> = self.op.counts().into_iter().filter_map(Count::param).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Executable;
@@ -11,7 +12,7 @@ use super::program::Binding;
 use super::rehearsal::Snapshot;
 use super::storage::Saved;
 use crate::dag::RangeSet;
-use crate::dag::model::{BufferId, Op, Region, TaskId};
+use crate::dag::model::{BufferId, Region, TaskId, UseKind};
 use crate::driver::Stream;
 use crate::error::{Error, Result};
 
@@ -38,9 +39,10 @@ impl Executable {
     /// unchanged. Fill them with varied data first: a write that changes nothing cannot be seen.
     ///
     /// It runs the tasks one by one, as declared and then in `orders` other legal orders that `seed` picks. It names
-    /// each task that changes what it declared only as read or not at all; or else a pair whose order changes the
-    /// result. It needs the [debug mode](crate::Options::debug), and refuses what [`Executable::profile`] does. On
-    /// `sim`, where a twin cannot reach undeclared memory, it finds only effects that closures have on each other.
+    /// each task that changes what it declared only as read or not at all, or that keeps or reads what it declared
+    /// only as written; or else a pair whose order changes the result. It needs the
+    /// [debug mode](crate::Options::debug), and refuses what [`Executable::profile`] does. On `sim` it runs twins, which
+    /// cannot reach undeclared memory.
     pub fn verify(&mut self, orders: usize, seed: u64) -> Result<Vec<Finding>> {
         if !self.asked.debug {
             return Err(Error::invalid("verifying needs `Options::debug`, which keeps `temp` buffers apart"));
@@ -48,6 +50,9 @@ impl Executable {
         self.rehearse("verified", |exec, snapshot| Verifier::new(exec, snapshot)?.search(orders, seed))
     }
 }
+
+/// Stands for undefined contents. It is not zero, so that reading them shows.
+const JUNK: u8 = 0x5a;
 
 /// The contents of every buffer.
 type Contents = Vec<Saved>;
@@ -80,8 +85,7 @@ impl<'a> Verifier<'a> {
         let mut verifier = Self { jobs, binding, exec, snapshot, first: Vec::new() };
         verifier.first = verifier.contents()?;
         for (saved, _) in verifier.first.iter_mut().zip(&program.dag.buffers).filter(|(_, buffer)| buffer.temp) {
-            // Not zero, so that reading one too early shows.
-            saved.bytes.fill(0x5a);
+            saved.bytes.fill(JUNK);
         }
         Ok(verifier)
     }
@@ -105,6 +109,10 @@ impl<'a> Verifier<'a> {
             let message = format!("`{range}` differs between two runs in the same order, so orders cannot be compared");
             return Ok(vec![Finding { tasks: Vec::new(), range, message }]);
         }
+        let findings = self.watch_reads(&declared)?;
+        if !findings.is_empty() {
+            return Ok(findings);
+        }
         for round in 0..orders {
             // The first takes the latest task that is ready, which turns round the most pairs.
             let order = declared_tasks(&graph.order_by(|task| if round == 0 { !task.index() } else { rng.usize(..) }));
@@ -120,7 +128,7 @@ impl<'a> Verifier<'a> {
         self.rewind()?;
         let (dag, mut findings, mut before) = (self.exec.program.dag.clone(), Vec::new(), None);
         for &task in order {
-            if !matches!(dag[task].op, Op::Launch(_) | Op::Call(_)) {
+            if !dag[task].is_foreign() {
                 before = None;
                 self.run(task)?;
                 continue;
@@ -132,7 +140,7 @@ impl<'a> Verifier<'a> {
                 let mut allowed = RangeSet::default();
                 let writes = uses.iter().filter(|used| used.writes() && used.region.buffer == id);
                 writes.for_each(|used| allowed.insert(used.region.range()));
-                let changed = |gap: std::ops::Range<usize>| self.changed(id, gap, &old, new);
+                let changed = |gap: Range<usize>| self.changed(id, gap, &old, new);
                 let Some(region) = allowed.gaps(0..dag[id].len).find_map(changed) else { continue };
                 let read = uses.iter().any(|used| used.region.overlap(region).is_some());
                 let (name, range) = (dag[task].name.clone(), dag.describe(region));
@@ -142,6 +150,66 @@ impl<'a> Verifier<'a> {
             }
         }
         Ok((findings, self.contents()?))
+    }
+
+    /// Runs `order`, and each task whose code is not ours a second time, with other values in what it says that it
+    /// only writes. With runs in flight or shared `temp` bytes, other values are what it would find there.
+    fn watch_reads(&mut self, order: &[TaskId]) -> Result<Vec<Finding>> {
+        self.rewind()?;
+        let (dag, mut findings) = (self.exec.program.dag.clone(), Vec::new());
+        for &task in order {
+            let unread = self.unread_bytes(task);
+            if unread.is_empty() {
+                self.run(task)?;
+                continue;
+            }
+            let mut scrambled = self.contents()?;
+            self.run(task)?;
+            let expected = self.contents()?;
+            if unread.iter().any(|(id, ..)| !expected[id.index()].unknown.is_empty()) {
+                continue;
+            }
+            for (id, bytes, _) in &unread {
+                scrambled[id.index()].bytes[bytes.clone()].iter_mut().for_each(|byte| *byte ^= JUNK);
+            }
+            self.put(&scrambled)?;
+            self.run(task)?;
+            let mut found = self.contents()?;
+            self.put(&expected)?;
+            for (id, bytes, _) in unread.iter().filter(|(.., may_skip)| *may_skip) {
+                let [scrambled, expected] = [&scrambled, &expected].map(|contents| &contents[id.index()].bytes);
+                let found = &mut found[id.index()].bytes;
+                for at in bytes.clone().filter(|&at| expected[at] == scrambled[at] ^ JUNK) {
+                    found[at] = if found[at] == scrambled[at] { expected[at] } else { found[at] };
+                }
+            }
+            if let Some(range) = self.first_difference(&expected, &found) {
+                let name = dag[task].name.clone();
+                let message = format!(
+                    "task `{name}` keeps or reads what it declares only as written, which changes `{range}`; declare \
+                     `update` for that, or `produce` if it writes a part and the rest does not matter"
+                );
+                findings.push(Finding { tasks: vec![name], range, message });
+            }
+        }
+        Ok(findings)
+    }
+
+    /// The bytes that a task of foreign code declares as written and not as read, and whether it may skip some.
+    fn unread_bytes(&self, task: TaskId) -> Vec<(BufferId, Range<usize>, bool)> {
+        let dag = &self.exec.program.dag;
+        let uses = if dag[task].is_foreign() { dag[task].uses() } else { Vec::new() };
+        let (mut covered, mut unread) = (BTreeMap::<_, RangeSet>::new(), Vec::new());
+        for kind in [UseKind::Read, UseKind::Update, UseKind::Produce, UseKind::Write] {
+            for used in uses.iter().filter(|used| used.kind == kind) {
+                let (id, may_skip) = (used.region.buffer, kind == UseKind::Produce || dag[task].op.is_elastic());
+                let (covered, size) = (covered.entry(id).or_default(), dag[id].ty.size());
+                let gaps = covered.gaps(used.region.range()).filter(|_| !used.reads());
+                unread.extend(gaps.map(|gap| (id, gap.start * size..gap.end * size, may_skip)));
+                covered.insert(used.region.range());
+            }
+        }
+        unread
     }
 
     /// Bisects the legal orders between `good` and `bad` down to two that differ by one swap of neighbours.
@@ -189,19 +257,17 @@ impl<'a> Verifier<'a> {
     fn differs(&mut self, order: &[TaskId], expected: &Contents) -> Result<Option<String>> {
         self.rewind()?;
         order.iter().try_for_each(|&task| self.run(task))?;
-        let (dag, found) = (&self.exec.program.dag, self.contents()?);
-        let region = self.exec.storage.buffers().find_map(|id| self.changed(id, 0..dag[id].len, expected, &found));
-        Ok(region.map(|region| dag.describe(region)))
+        Ok(self.first_difference(expected, &self.contents()?))
+    }
+
+    fn first_difference(&self, old: &Contents, new: &Contents) -> Option<String> {
+        let dag = &self.exec.program.dag;
+        let region = self.exec.storage.buffers().find_map(|id| self.changed(id, 0..dag[id].len, old, new));
+        region.map(|region| dag.describe(region))
     }
 
     /// From the first to the last element of `range` that differs.
-    fn changed(
-        &self,
-        buffer: BufferId,
-        range: std::ops::Range<usize>,
-        old: &Contents,
-        new: &Contents,
-    ) -> Option<Region> {
+    fn changed(&self, buffer: BufferId, range: Range<usize>, old: &Contents, new: &Contents) -> Option<Region> {
         let size = self.exec.program.dag[buffer].ty.size();
         let [old, new] =
             [old, new].map(|contents| &contents[buffer.index()].bytes[range.start * size..range.end * size]);
@@ -233,13 +299,15 @@ impl<'a> Verifier<'a> {
 
     fn rewind(&mut self) -> Result<()> {
         self.exec.restore(self.snapshot)?;
+        self.put(&self.first)
+    }
+
+    fn put(&self, contents: &Contents) -> Result<()> {
         let (program, storage, now) = (&self.exec.program, &self.exec.storage, self.contents()?);
         // Only what has changed is written, since other executables may be reading shared memory.
-        for id in storage.buffers().filter(|id| now[id.index()] != self.first[id.index()]) {
+        for id in storage.buffers().filter(|id| now[id.index()] != contents[id.index()]) {
             // SAFETY: the range is a whole buffer, and nothing is in flight.
-            unsafe {
-                self.first[id.index()].restore(storage.context(id), program, self.binding.addresses[id.index()])?
-            };
+            unsafe { contents[id.index()].restore(storage.context(id), program, self.binding.addresses[id.index()])? };
         }
         Ok(())
     }

@@ -132,8 +132,39 @@ fn verify_finds_three_planted_wrong_declarations(runtime: &Runtime) -> Outcome {
     Ok(())
 }
 
+fn verify_finds_a_write_that_keeps_or_reads_the_old_contents(runtime: &Runtime) -> Outcome {
+    type Declared = fn(cudag::Buffer<u32>) -> Access;
+    // The kernel, how many of the 64 elements it writes, what is declared, and the range that shows a mistake.
+    let cases: [(_, _, Declared, _); 6] = [
+        ("add", 64, |y| y.update(), None),
+        ("add", 64, |y| y.write(), Some("y")),
+        ("add", 64, |y| y.produce(), Some("y")),
+        ("scale", 64, |y| y.write(), None),
+        ("scale", 48, |y| y.write(), Some("y[48..64]")),
+        ("scale", 48, |y| y.produce(), None),
+    ];
+    for (entry, len, declared, expected) in cases {
+        let mut dag = Dag::new();
+        let (x, y) = (dag.buffer_with::<u32>("x", 64, BufferSpec::device().init(Init::Random(2))), dag.buffer("y", 64));
+        let (kernel, adds) = (kernel(&mut dag, entry, entry), entry == "add");
+        let mut args = vec![x.read().into(), declared(y).into(), cudag::Arg::from(len as u32)];
+        args.splice(2..2, (!adds).then(|| 1u32.into()));
+        // SAFETY: it stays within `x` and `y`, and only `verify` runs it, one task at a time.
+        unsafe { dag.task("liar").launch(kernel, Launch::over(64), args) }.twin(move |host| {
+            let pairs = host.write(y)?.iter_mut().zip(host.read(x)?).take(len);
+            pairs.for_each(|(y, x)| *y = if adds { y.wrapping_add(*x) } else { *x });
+            Ok(())
+        });
+        let found = findings(runtime.load(dag, Options::default().debug(true))?)?;
+        assert_eq!(Vec::from_iter(found.iter().map(|one| &*one.range)), Vec::from_iter(expected), "{entry} {len}");
+        assert!(found.iter().all(|one| one.tasks == ["liar"] && one.message.contains("only as written")));
+    }
+    Ok(())
+}
+
 tests! {
     both:
+        verify_finds_a_write_that_keeps_or_reads_the_old_contents,
         tuning_and_profiling_change_no_result,
         what_cannot_be_undone_is_refused,
         a_failure_while_rehearsing_leaves_no_trace,
