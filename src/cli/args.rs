@@ -132,7 +132,7 @@ pub struct Run {
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = mode())]
     pub mode: Mode,
     /// The number of runs
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = runs)]
     pub repeat: u64,
     /// Save a buffer to a .npy file after the last run
     #[arg(long, value_name = "BUFFER=X.npy", value_parser = assignment)]
@@ -244,7 +244,12 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
     pair.map(|(name, value)| (name.into(), value.into())).ok_or("give a name, `=` and a value")
 }
 
+fn runs(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|&runs| runs > 0).ok_or("give a whole number, 1 or more")
+}
+
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|&seconds| seconds > 0.0);
-    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("give a number of seconds above 0")
+    let seconds = seconds.ok_or("give a number of seconds above 0")?;
+    Duration::try_from_secs_f64(seconds).map_err(|_| "that is too long; leave it out for no limit")
 }

@@ -40,6 +40,8 @@ pub fn load(mut dag: Dag, setup: &Setup, options: Options) -> Outcome<Executable
     let runtime = open(setup.backend, setup.seed)?;
     let mut exec = Progress::during("loading", || runtime.load(dag, options))?;
     setup.set.iter().try_for_each(|(name, value)| exec.set_text(name, value))?;
-    setup.input.iter().zip(inputs).try_for_each(|((name, _), array)| exec.write_array(name, &array))?;
+    for ((name, path), array) in setup.input.iter().zip(inputs) {
+        exec.write_array(name, &array).map_err(|error| Failure::from(error).at(format!("--input {name}={path}")))?;
+    }
     Ok(exec)
 }

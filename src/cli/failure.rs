@@ -28,6 +28,10 @@ impl Failure {
         Self { status: NO_GPU, message: message.into() }
     }
 
+    pub fn at(self, place: String) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
     /// Prints it, and gives the exit status.
     pub fn report(self) -> u8 {
         terminal::tell("error", &self.message);

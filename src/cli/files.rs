@@ -48,19 +48,25 @@ pub struct Outputs {
 impl Outputs {
     /// For a command that reads this graph file.
     pub fn beside(source: &Path) -> Self {
-        Self { source: (!is_standard(source)).then(|| resolve(source)), taken: Vec::new() }
+        let source = if is_standard(source) { Path::new("/dev/stdin") } else { source };
+        Self { source: Some(resolve(source)), taken: Vec::new() }
     }
 
-    /// `what` names the output in messages.
-    pub fn file(&mut self, what: &str, path: &Path) -> Outcome<OutputFile> {
+    /// `what` names the output in messages, and `kinds` are its extensions. A file with another one is not replaced:
+    /// it may well be a kernel or an input, named by a slip.
+    pub fn file(&mut self, what: &str, path: &Path, kinds: &[&str]) -> Outcome<OutputFile> {
         if self.source == Some(resolve(path)) && path.is_file() {
             return Err(Failure::bad_input(format!("{what} would overwrite the graph file, {}", path.display())));
         }
+        let (found, is_filled) = (extension(path), path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0));
+        if is_filled && !found.is_empty() && !kinds.contains(&found.as_str()) {
+            return Err(Failure::bad_input(format!(
+                "{what} would overwrite {}, which is not a `.{}` file",
+                path.display(),
+                kinds.join("` or `.")
+            )));
+        }
         self.claim(what, path)
-    }
-
-    pub fn optional(&mut self, what: &str, path: Option<&Path>) -> Outcome<Option<OutputFile>> {
-        path.map(|path| self.file(what, path)).transpose()
     }
 
     /// For [`Dag::save`]. This may replace the graph file, since it holds the same graph.
@@ -86,6 +92,10 @@ impl Outputs {
         self.taken.push((real, what.to_owned()));
         Ok(file)
     }
+}
+
+pub fn is_same(one: &Path, other: &Path) -> bool {
+    resolve(one) == resolve(other)
 }
 
 /// One spelling for a file, which need not exist yet, through any links.

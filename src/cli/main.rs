@@ -19,7 +19,7 @@ use serde_json::json;
 use args::{Command, Tool};
 use failure::{Failure, Outcome};
 use files::Outputs;
-use terminal::{Progress, bytes, note, print, print_json, print_text};
+use terminal::{Progress, bytes, count, note, print, print_json, print_text};
 
 fn main() -> ExitCode {
     match dispatch(Tool::parse().command) {
@@ -57,13 +57,17 @@ fn check(args: &args::Graph) -> Outcome {
     }
     let cudag::Summary { tasks, edges, critical_path_us, total_us, .. } = summary;
     print([
-        format!("{} is valid: {tasks} tasks, {edges} edges", files::name(&args.file)),
+        format!("{} is valid: {}, {}", files::name(&args.file), count(tasks, "task"), count(edges, "edge")),
         format!("predicted: {critical_path_us:.1} µs along the critical path, {total_us:.1} µs in all"),
     ])
 }
 
 fn compare(args: &args::Compare) -> Outcome {
-    let page = Outputs::beside(&args.graph.file).optional("--report", args.report.as_deref())?;
+    let page = args
+        .report
+        .as_ref()
+        .map(|path| Outputs::beside(&args.graph.file).file("--report", path, &["html", "htm"]))
+        .transpose()?;
     let dag = files::open(&args.graph.file)?;
     let mut exec = backend::load(dag, &args.setup, args.schedule.options(Mode::Serial))?;
     let settings = Settings::default().tolerance(args.tolerance).timelines(page.is_some());
@@ -90,7 +94,10 @@ fn verify(args: &args::Verify) -> Outcome {
     }
     let findings = Progress::during("verifying", || exec.verify(args.orders, args.setup.seed))?;
     if args.graph.json {
-        print_json(&json!({"backend": backend::name(exec.runtime()), "orders": args.orders, "findings": findings}))?;
+        let backend = backend::name(exec.runtime());
+        print_json(
+            &json!({"backend": backend, "kernels_ran": !simulated, "orders": args.orders, "findings": findings}),
+        )?;
     } else if findings.is_empty() {
         let caveat = if simulated { ", on sim, where kernels do not run" } else { "" };
         print([format!("nothing found in the declared order and {} others{caveat}", args.orders)])?;

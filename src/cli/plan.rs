@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use crate::args;
 use crate::failure::{Failure, Outcome};
 use crate::files::{self, Outputs};
-use crate::terminal::{Progress, bytes, print, print_json};
+use crate::terminal::{Progress, bytes, count, print, print_json};
 
 /// Lists in the text are cut to this many; `--json` has them whole.
 const MOST_LISTED: usize = 16;
@@ -58,7 +58,7 @@ fn pictures(args: &args::Plan) -> Outcome<Vec<(OutputFile, Draw)>> {
             "svg" => |plan| Trace::of_plan(plan).to_svg(),
             _ => return Err(Failure::bad_input(format!("-o must be a `.dot` or `.svg` file, not {}", path.display()))),
         };
-        Ok((outputs.file("-o", path)?, draw))
+        Ok((outputs.file("-o", path, &["dot", "gv", "svg"])?, draw))
     };
     args.output.iter().map(picture).collect()
 }
@@ -71,15 +71,15 @@ fn overview(plan: Inspector<'_>, in_flight: usize) -> Vec<String> {
     let slots = if in_flight > 1 { format!(", for {in_flight} runs in flight") } else { String::new() };
     let mut lines = vec![
         format!("mode           {mode}"),
-        format!("tasks          {tasks}, with {edges} edges"),
-        format!("width          {width}"),
+        format!("tasks          {tasks}, with {}", count(edges, "edge")),
+        format!("width          {width} at once, given enough streams"),
         format!("streams        {streams}"),
         format!("events         {events}"),
         format!("waits          {waits}, which saves {waits_saved} against one per edge"),
         format!("critical path  {}", shortened(&summary.critical_path, " > ")),
         format!(
-            "predicted      {predicted_makespan_us:.1} µs; the critical path is {critical_path_us:.1} µs, and all tasks \
-             {total_us:.1} µs"
+            "predicted      {predicted_makespan_us:.1} µs, with launches and waits taken as free; the critical path is \
+             {critical_path_us:.1} µs, and all tasks {total_us:.1} µs"
         ),
         format!("device memory  {shared}, or {unshared} without sharing{slots}"),
     ];
@@ -126,6 +126,9 @@ fn shortened(names: &[&str], separator: &str) -> String {
     });
     let ends = fitting.count().max(1);
     let more = names.len() - 2 * ends;
+    if more <= 1 {
+        return names.join(separator);
+    }
     [&names[..ends], &[&format!("({more} more)")], &names[ends + more..]].concat().join(separator)
 }
 

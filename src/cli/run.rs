@@ -11,7 +11,7 @@ use cudag::{Dag, ErrorKind, Executable, Format, Mode, Run};
 use crate::args::{self, Backend};
 use crate::failure::{Failure, Outcome};
 use crate::files::{self, Outputs};
-use crate::terminal::{Progress, note, print, print_json};
+use crate::terminal::{Progress, count, note, print, print_json};
 use crate::watchdog::Watchdog;
 use crate::{backend, plan};
 
@@ -34,9 +34,15 @@ struct Summary<'a> {
 
 pub fn run(args: &args::Run) -> Outcome {
     let mut outputs = Outputs::beside(&args.graph.file);
-    let trace = outputs.optional("--trace", args.trace.as_deref())?;
+    let trace = args.trace.as_ref().map(|path| outputs.file("--trace", path, &["json", "svg"])).transpose()?;
     for (buffer, path) in &args.output {
-        outputs.file(&format!("--output {buffer}"), Path::new(path)).map(drop)?;
+        outputs.file(&format!("--output {buffer}"), Path::new(path), &["npy"]).map(drop)?;
+        let mut others = args.setup.input.iter().filter(|(other, _)| other != buffer);
+        if let Some((other, _)) = others.find(|(_, input)| files::is_same(input.as_ref(), path.as_ref())) {
+            return Err(Failure::bad_input(format!(
+                "--output {buffer} would overwrite {path}, the input of `{other}`"
+            )));
+        }
     }
     args.save_costs.iter().try_for_each(|path| outputs.graph("--save-costs", path))?;
     let dag = files::open(&args.graph.file)?;
@@ -66,6 +72,7 @@ pub fn run(args: &args::Run) -> Outcome {
     }
     if let Some((mut dag, path)) = copy.zip(args.save_costs.as_ref()) {
         dag.set_costs(&costs);
+        label_costs(&mut dag, exec.runtime().is_simulated());
         files::written(dag.save(path))?;
     }
     let summary = Summary::new(&mut exec, args.repeat, wall_us)?;
@@ -78,7 +85,7 @@ fn prepare(exec: &mut Executable, args: &args::Run) -> Outcome<Vec<(String, f64)
     if args.profile || args.save_costs.is_some() {
         costs = Progress::during("profiling", || exec.profile())?;
         let total_us = costs.iter().fold(0.0, |sum, (_, us)| sum + us);
-        note(&format!("profiled {} tasks: {total_us:.1} µs in all, {basis}", costs.len()));
+        note(&format!("profiled {}: {total_us:.1} µs in all, {basis}", count(costs.len(), "task")));
     }
     if args.tune {
         let trials = Progress::during("tuning", || exec.tune())?;
@@ -92,6 +99,15 @@ fn prepare(exec: &mut Executable, args: &args::Run) -> Outcome<Vec<(String, f64)
         exec.reconfigure(exec.plan().options().timing(true))?;
     }
     Ok(costs)
+}
+
+/// The description says so for as long as a file's costs are predicted ones.
+fn label_costs(dag: &mut Dag, predicted: bool) {
+    const LABEL: &str = "The costs are predicted, not measured.";
+    if let Some(old) = dag.description().or(predicted.then_some("")) {
+        let label = if predicted { LABEL } else { "" };
+        dag.set_description(format!("{} {label}", old.trim_end_matches(LABEL).trim_end()).trim().to_owned());
+    }
 }
 
 /// Makes the runs, and gives the mean time of one.

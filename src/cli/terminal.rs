@@ -64,6 +64,11 @@ pub fn tell(kind: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{kind}: {}", escape(message, &['\n']));
 }
 
+/// "1 task", or "3 tasks".
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn bytes(count: u64) -> String {
     indicatif::BinaryBytes(count).to_string()
 }

@@ -195,7 +195,10 @@ fn own<T: Any>(object: &dyn Any) -> Result<&T> {
 }
 
 fn green_misfit(wanted: &[u32], groups: u32, size: u32) -> crate::Error {
-    crate::Error::unavailable(format!("green contexts of {wanted:?} SMs do not fit in {groups} groups of {size}"))
+    let wanted = Vec::from_iter(wanted.iter().map(u32::to_string)).join(" + ");
+    crate::Error::unavailable(format!(
+        "green contexts of {wanted} SMs do not fit: each takes whole groups of {size} SMs, and the device has {groups}"
+    ))
 }
 
 #[cfg(test)]

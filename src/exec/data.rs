@@ -12,7 +12,7 @@ use super::{Executable, Memory};
 use crate::dag::model::{BufferId, ParamId, Place, Region};
 use crate::dag::{Array, Buffer, Element, Param, Role, Scalar};
 use crate::driver::Span;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, list_names};
 
 impl Program {
     fn refuse(&self, region: Region, why: &str) -> Error {
@@ -72,8 +72,11 @@ impl Program {
         if self.runtime.driver.simulation().is_none_or(|sim| sim.unknown(span.clone()).is_empty()) {
             return Ok(());
         }
-        let why = "is unknown on `sim`: it comes from a kernel or a closure that has no host twin";
-        Err(self.refuse(region, why).with_kind(ErrorKind::UnknownValue))
+        let twinless = self.dag.tasks.iter().filter(|task| task.is_foreign() && !task.is_host() && task.twin.is_none());
+        let names = list_names(&Vec::from_iter(twinless.map(|task| task.name.clone())));
+        let why =
+            format!("is unknown on `sim`: only a GPU can run the tasks that have no host twin, which are {names}");
+        Err(self.refuse(region, &why).with_kind(ErrorKind::UnknownValue))
     }
 }
 

@@ -55,8 +55,10 @@ impl Job {
         let mut job = Self { task, style, action: Action::Nothing, skipped: false, state: None };
         let users_twin = || -> Option<Twin> {
             let (dag, binding) = decl.twin.as_ref().map(|_| (program.dag.clone(), binding.clone()))?;
-            // SAFETY: on `sim` all memory is the host's, and this is called in the task's place in the order.
-            Some(Box::new(move || unsafe { call_on_host(&dag, &binding, task) }))
+            Some(Box::new(move || {
+                // SAFETY: on `sim` all memory is the host's, and this is called in the task's place in the order.
+                unsafe { call_on_host(&dag, &binding, task) }.map_err(|error| error.in_task(&dag[task].name))
+            }))
         };
         match &decl.op {
             Op::Join => {}
@@ -168,7 +170,7 @@ impl Job {
         let (dag, task) = (&**program.dag, &program.dag[self.task]);
         // A built-in operation leaves alone the memory that its task only lists.
         let mut uses = task.uses();
-        if !matches!(task.op, Op::Launch(_) | Op::Call(_)) {
+        if !task.is_foreign() {
             uses.truncate(uses.len() - task.listed_uses.len());
         }
         let spans = |keep: fn(Use) -> bool| {

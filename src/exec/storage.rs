@@ -96,12 +96,13 @@ impl Storage {
                     self.blocks.clear();
                     let beside = (0..blocks.len()).filter(|&other| device_of(other) == device_of(at));
                     let needed: u128 = beside.map(|other| (blocks[other].bytes * wanted[other]) as u128).sum();
+                    let needed = format!("{needed} bytes ({:.1} GiB)", needed as f64 / f64::from(1 << 30));
                     return Err(error.at(match device_of(at) {
                         Some(device) => format!(
-                            "the buffers need {needed} bytes on device {device}, and {} are free",
+                            "the buffers need {needed} on device {device}, and {} bytes are free",
                             context.free_bytes()?
                         ),
-                        None => format!("the buffers need {needed} bytes of pinned memory, and the host has less free"),
+                        None => format!("the buffers need {needed} of pinned memory, and the host has less free"),
                     }));
                 }
                 Err(error) => return Err(error),

@@ -137,6 +137,11 @@ impl Dag {
     pub fn description(&self) -> Option<&str> {
         self.description.as_deref()
     }
+
+    /// Sets the `description` that it is saved with.
+    pub fn set_description(&mut self, description: impl Into<String>) {
+        self.description = Some(description.into());
+    }
 }
 
 fn load(bytes: Vec<u8>, name: &str, format: Option<Format>, folder: &Path) -> Result<Dag> {

@@ -46,7 +46,7 @@ impl Pattern {
         if width == 0 || steps == 0 && self != Self::Cholesky {
             return Err(Error::invalid("the width and the steps must be at least 1"));
         } else if !(0.0..=longest).contains(&us) {
-            return Err(Error::invalid(format!("a task's time is {us} µs, and must be from 0 to {longest}")));
+            return Err(Error::invalid(format!("a task's time is {us:?} µs, and must be from 0 to {longest}")));
         }
         let (tasks, edges) = self.size(width, steps);
         for (what, count, limit) in [("tasks", tasks, limits::TASKS), ("edges", edges, limits::EDGES)] {

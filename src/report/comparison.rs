@@ -96,8 +96,8 @@ impl Comparison {
     /// What ran where, and what kind of times these are.
     pub(super) fn conditions(&self) -> String {
         let overlap = if self.in_flight > 1 { format!(", {} runs in flight", self.in_flight) } else { String::new() };
-        let (tasks, device, basis) = (self.tasks, &self.device, basis(self.measured));
-        format!("{tasks} tasks on {device}{overlap}. Times are {basis}, as medians per run.")
+        let (tasks, device, basis) = (super::tasks(self.tasks), &self.device, basis(self.measured));
+        format!("{tasks} on {device}{overlap}. Times are {basis}, as medians per run.")
     }
 
     /// Sentences on whether the results agree.

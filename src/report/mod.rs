@@ -27,6 +27,11 @@ fn basis(measured: bool) -> &'static str {
     if measured { "measured" } else { "predicted" }
 }
 
+/// "1 task", or "3 tasks".
+fn tasks(count: usize) -> String {
+    format!("{count} task{}", if count == 1 { "" } else { "s" })
+}
+
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/command-line.md")]
 struct Manual;

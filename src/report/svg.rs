@@ -35,10 +35,10 @@ impl Trace {
 <style>{STYLE}</style>
 <marker id="head" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto"><path d="M0 0 8 4 0 8z" fill="#37424f"/></marker>
 <rect width="100%" height="100%" fill="#fff"/>
-<text class="title" x="{MARGIN}" y="26">{} tasks in {length_us:.1} µs ({})</text>
+<text class="title" x="{MARGIN}" y="26">{} in {length_us:.1} µs ({})</text>
 <text class="note" x="{MARGIN}" y="45">Orange: the critical path. Arrows: events. Point at a task for its name and times.</text>
 "##,
-            self.bars.len(),
+            super::tasks(self.bars.len()),
             basis(self.measured),
         );
         let step = tick_step(axis_us * 120.0 / plot);

@@ -59,9 +59,12 @@ impl Verdict {
         let submitting = format!("submitting takes {:.0}% of a run", 100.0 * share);
         let host = match host_bound {
             None => "With host tasks another thread launches, so the host's share of event mode is not known.".into(),
-            Some(true) => format!("Event mode is bound by the host: {submitting}. More submit threads may help."),
+            Some(true) if events.streams > 1 => {
+                format!("Event mode is bound by the host: {submitting}. More submit threads may help.")
+            }
+            Some(true) => format!("Event mode is bound by the host: {submitting}."),
             Some(false) if share >= HOST_SHARE => {
-                format!("Event mode is not bound by the host: {submitting}, but a graph is no faster.")
+                format!("In event mode {submitting}, but the host is not the limit: a graph is no faster.")
             }
             Some(false) => format!("Event mode is not bound by the host: {submitting}."),
         };
@@ -120,6 +123,7 @@ mod tests {
         let verdict = judge([[10.0, 100.0, 400.0], [50.0, 190.0, 200.0], [1000.0, 5.0, 100.0]], 1.0);
         assert_eq!((verdict.winner, verdict.runner_up, verdict.margin), (Mode::Graph, Mode::Events, 2.0));
         assert_eq!((verdict.tie, verdict.host_bound, verdict.break_even_runs), (false, Some(true), Some(10)));
+        assert!(!verdict.to_string().contains("threads"), "one stream gives threads nothing to share");
         assert!(
             verdict.to_string().starts_with("Verdict: graph wins, 2.00 times as fast as events, with a spread of 2.0%")
         );

@@ -29,7 +29,7 @@ fn an_input_goes_through_to_the_output_in_every_slot() {
         let output = Array::open_npy(desk.path("out.npy")).unwrap().to_vec::<u32>().unwrap();
         assert_eq!(output[2048..4096], input[2048..]);
     }
-    desk.sh("cudag run graphs/gemm.toml --input a=in.npy").fails(2, "holds f32, and u32 was given");
+    desk.sh("cudag run graphs/gemm.toml --input a=in.npy").fails(2, "a=in.npy: `a` holds f32, and u32 was given");
     desk.sh("cudag run graphs/contexts.toml --input input=out.npy").fails(2, "has 4096 elements, and 8192 were given");
 }
 
@@ -58,7 +58,19 @@ fn outputs_overwrite_neither_each_other_nor_the_graph() {
     }
     desk.sh("cudag plan g.json -o p.svg -o p.svg").fails(2, "would both write");
     desk.sh("cudag run g.json --trace ./g.json").fails(2, "would overwrite the graph file");
+    desk.sh("cudag run - --trace g.json < g.json").fails(2, "would overwrite the graph file");
     assert!(!desk.path("x.json").exists() && desk.read("g.json") == before);
+}
+
+#[test]
+fn outputs_overwrite_neither_inputs_nor_files_of_another_kind() {
+    let desk = Desk::new();
+    desk.sh("cudag run graphs/gemm.toml --output a=a.npy && cp a.npy kept.npy && echo code > k.cu").ok();
+    for flags in ["run --trace a.npy", "compare --report a.npy", "run --output c=k.cu", "run --output c=./a.npy"] {
+        desk.sh(&format!("cudag {flags} graphs/gemm.toml --input a=a.npy")).fails(2, "would overwrite");
+    }
+    desk.sh("cudag run graphs/gemm.toml --input a=a.npy --output a=a.npy && cmp a.npy kept.npy").ok();
+    assert_eq!(desk.read("k.cu"), "code\n");
 }
 
 #[test]
@@ -70,6 +82,7 @@ fn predicted_costs_are_saved_only_when_sim_is_asked_for() {
     let ran = desk.sh("cudag run g.toml --save-costs g.toml --backend sim --in-flight 2");
     assert_has(&ran.stderr, &["predicted, not measured"]);
     ran.ok();
-    assert_eq!(desk.read("g.toml").matches("cost_us").count(), 4);
+    desk.sh("cudag run g.toml --save-costs g.toml --backend sim").ok();
+    assert_eq!(["cost_us", "costs are predicted"].map(|word| desk.read("g.toml").matches(word).count()), [4, 1]);
     assert_eq!(desk.json("cudag check g.toml")["tasks"], 4);
 }

@@ -10,6 +10,7 @@ fn an_invalid_dag_is_refused_with_file_and_line() {
     for (rest, place, cause) in [
         ("after = [\"b\"]\n[[tasks]]\nname = \"b\"\nafter = \"first\"", "5:9", "a cycle: `first` -> `b` -> `first`"),
         ("after = [\"first\"]", "5:10", "a cycle: `first` -> `first`"),
+        ("depends_on = [\"first\"]", "5:1", "unknown key `depends_on`; did you mean `after`?"),
         ("after = [\"frist\"]", "5:10", "there is no task named `frist`; did you mean `first`?"),
         ("[[tasks]]\nname = \"first\"", "6:8", "this name is declared twice"),
         ("fill = { buffer = \"x[4..9]\", value = 1 }", "5:19", "`x[4..9]` is past the end"),

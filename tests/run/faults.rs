@@ -34,6 +34,7 @@ fn fault(
     exec.set(armed, 1)?;
     let error = fails(wait(exec.submit()?), ErrorKind::Fault, &["the context is lost"]);
     assert!(error.tasks().iter().any(|task| task == "task 37"), "{error}");
+    assert!(!runtime.is_simulated() || error.to_string().contains("task `task 37`: trap"), "{error}");
     fails(exec.submit(), ErrorKind::Fault, &[]);
     fails(exec.reset(), ErrorKind::Fault, &[]);
     Ok(error.tasks().to_vec())

@@ -142,7 +142,7 @@ fn a_chain_through_100_temps_needs_the_memory_of_two(runtime: &Runtime) -> Outco
 fn running_out_of_memory_says_how_much_is_needed_and_free(runtime: &Runtime) -> Outcome {
     let mut dag = Dag::new();
     let _ = (dag.buffer::<u8>("small", 1000), dag.buffer::<u8>("vast", 1 << 39));
-    let needed = format!("need {} bytes on device 0", (1u64 << 39) + 1000);
+    let needed = format!("need {} bytes (512.0 GiB) on device 0", (1u64 << 39) + 1000);
     fails(runtime.load(dag, Mode::Auto), ErrorKind::OutOfMemory, &[&needed, "are free"]);
     assert_eq!(runtime.upload(&[0u8; 1000])?.len(), 1000);
     Ok(())

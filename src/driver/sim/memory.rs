@@ -30,7 +30,8 @@ impl Memory {
         let device = owner.map(|(device, _)| device);
         let fits = bytes <= self.free_bytes(device);
         let words = fits.then(|| bytemuck::try_zeroed_vec::<u64>(bytes.div_ceil(8).max(1)).ok()).flatten();
-        let mut words = words.ok_or_else(|| Refusal::OutOfMemory.of("cuMemAlloc"))?;
+        let call = if device.is_some() { "cuMemAlloc" } else { "cuMemHostAlloc" };
+        let mut words = words.ok_or_else(|| Refusal::OutOfMemory.of(call))?;
         let address = words.as_mut_ptr().expose_provenance();
         self.blocks.insert(address, Block { _words: words, bytes, owner });
         *self.used.entry(device).or_default() += bytes;

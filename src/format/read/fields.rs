@@ -57,7 +57,17 @@ impl<'t> Reader<'t, '_> {
 
     /// Refuses a word that is none of `known`, and gives the position of the one that was likely meant.
     pub(super) fn unknown(&mut self, node: Node<'t>, what: &str, known: &[&str]) -> Option<usize> {
-        let advice = self.mistakes.suggest(node.text(), known.iter().copied());
+        /// Other tools' words for ours.
+        const SYNONYMS: [(&str, &str); 6] = [
+            ("depends_on", "after"),
+            ("dependencies", "after"),
+            ("deps", "after"),
+            ("needs", "after"),
+            ("float", "f32"),
+            ("int", "i32"),
+        ];
+        let synonym = SYNONYMS.iter().find(|(theirs, ours)| *theirs == node.text() && known.contains(ours));
+        let advice = self.mistakes.suggest(synonym.map_or(node.text(), |(_, ours)| ours), known.iter().copied());
         let meant = advice.split('`').nth(1).and_then(|meant| known.iter().position(|&word| word == meant));
         let advice = std::fmt::from_fn(|f| match meant {
             Some(_) => f.write_str(&advice),
