@@ -149,7 +149,9 @@ impl Links {
         self.edges.sort_unstable();
         self.edges.dedup();
         let direct = self.edges.iter().fold(0usize, |sum, &(from, _)| sum.saturating_add(self.size(from)));
-        let largest_dissolved = if direct <= 200_000 + 8 * accesses { usize::MAX } else { 4 };
+        // `direct` counts repeats, of which randomly overlapping ranges make a dozen or so for each access.
+        let affordable = 200_000 + 8 * accesses + (16 * accesses).min(4_000_000);
+        let largest_dissolved = if direct <= affordable { usize::MAX } else { 4 };
         let mut pending = std::mem::take(&mut self.edges);
         let mut kept = vec![None; self.members.len()];
         let mut result = Inferred { edges: Vec::with_capacity(pending.len()), joins: 0 };
