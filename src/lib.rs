@@ -30,6 +30,8 @@
 //!
 //! The feature `cli`, on by default, builds the tool. `nccl` adds collectives, and `nvtx` names tasks in profilers.
 
+#![warn(missing_debug_implementations)]
+
 // Each module imports only from those above it.
 mod error;
 
@@ -44,6 +46,8 @@ mod driver;
 mod exec;
 
 pub mod report;
+
+mod opaque;
 
 pub use cudarc;
 pub use dag::{
