@@ -102,14 +102,15 @@ impl Bench {
         let [serial, events, graph] = [Mode::Serial, Mode::Events, Mode::Graph].map(Options::from);
         let choices = match system {
             EVENTS => vec![events],
-            THREADS => [4, 6, 8].map(|count| events.threads(count).streams(count)).into(),
+            THREADS => [(4, 4), (6, 6), (8, 8), (8, 16)]
+                .map(|(threads, streams)| events.threads(threads).streams(streams))
+                .into(),
             GRAPH => vec![graph],
             TUNED => vec![Options::default()],
             OTHER => {
                 let both = [(false, false), (false, true), (true, false), (true, true)];
                 let switched = both.map(|(ranked, early)| graph.priorities(ranked).programmatic(early));
-                let pools =
-                    [events.programmatic(false), events.threads(8).programmatic(false), events.threads(8).streams(16)];
+                let pools = [events.programmatic(false), events.threads(8).programmatic(false)];
                 [&switched[..], &pools, &[serial, graph.streams(8), graph.streams(16)]].concat()
             }
             peer => {

@@ -4,10 +4,12 @@ use super::{Mode, Options, Streams, estimate, paths};
 use crate::dag::model::{Op, TaskDecl};
 use crate::dag::{Dag, Graph, limits};
 
-pub(super) fn decide(dag: &Dag, graph: &Graph, asked: Options, costs: &[f64]) -> Options {
+pub(super) fn decide(dag: &Dag, graph: &Graph, mut asked: Options, costs: &[f64]) -> Options {
+    if (asked.mode, asked.streams) == (Mode::Auto, Streams::Auto) && estimate::is_trivial(graph, costs) {
+        asked.streams = Streams::AtMost(1);
+    }
     let mode = match asked.mode {
         _ if asked.debug => Mode::Serial,
-        Mode::Auto if estimate::is_trivial(graph, costs) => Mode::Serial,
         Mode::Auto => {
             estimate::fastest(dag, graph, &asked, costs, |mode| stream_limit(dag, graph, &asked.mode(mode), costs))
         }
@@ -48,13 +50,16 @@ pub(super) fn stream_limit(dag: &Dag, graph: &Graph, options: &Options, costs: &
     const STATEFUL_STREAMS: usize = 32;
     /// The driver's default number of hardware queues. Threads whose streams share one hold each other up.
     const THREADED_STREAMS: usize = 8;
+    /// From this mean cost, threads launch faster than so few streams run.
+    const LONG_TASK_US: f64 = 18.0;
     /// Far more than a GPU runs at once, and few enough to create quickly.
     const GRAPH_STREAMS: usize = 1024;
+    let are_short = || costs.iter().sum::<f64>() < LONG_TASK_US * graph.tasks as f64;
     match (options.mode, options.streams) {
         (Mode::Serial, _) => 1,
         (_, Streams::AtMost(most)) => most,
         (Mode::Events, Streams::Auto) if options.threads == 1 && estimate::is_trivial(graph, costs) => 1,
-        (Mode::Events, Streams::Auto) if options.threads > 1 => THREADED_STREAMS,
+        (Mode::Events, Streams::Auto) if options.threads > 1 && are_short() => THREADED_STREAMS,
         (Mode::Events, Streams::Auto) => EVENT_STREAMS,
         (_, Streams::Auto) if dag.tasks.iter().any(TaskDecl::is_stateful) => STATEFUL_STREAMS,
         (_, Streams::Auto) => GRAPH_STREAMS,

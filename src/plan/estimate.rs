@@ -18,7 +18,7 @@ const GAP_BY_EVENT: f64 = 2.2;
 const GAP_IN_GRAPH: f64 = 1.0;
 
 // Assumed.
-/// What each graph costs a run besides its launch, so that a task or two are not worth one.
+/// What each graph after the first costs a run besides its launch. One graph beats plain launches even for one task.
 const GRAPH_OVERHEAD: f64 = 4.0;
 /// The runs that share the cost of the first capture.
 const RUNS: f64 = 100.0;
@@ -68,7 +68,7 @@ pub(super) fn fastest(dag: &Dag, graph: &Graph, asked: &Options, costs: &[f64], 
         issuing += GRAPH_LAUNCH + nodes * CAPTURE_PER_NODE * captures_per_run;
         graphs += 1.0;
     }
-    let captured = issuing.max(device(Mode::Graph, GAP_IN_GRAPH)) + graphs * GRAPH_OVERHEAD;
+    let captured = issuing.max(device(Mode::Graph, GAP_IN_GRAPH)) + f64::max(graphs - 1.0, 0.0) * GRAPH_OVERHEAD;
 
     let times = [(serial, Mode::Serial), (events, Mode::Events), (captured, Mode::Graph)];
     times.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map_or(Mode::Serial, |(_, mode)| mode)

@@ -9,10 +9,21 @@ fn decided(dag: &Dag, options: impl Into<Options>) -> Options {
 }
 
 #[test]
-fn auto_captures_all_but_the_smallest_dags() {
+fn auto_captures_even_the_smallest_dags() {
     let modes = [(1, 1), (1, 256), (16, 32)]
         .map(|(width, steps)| decided(&Pattern::Stencil.build(width, steps, 5.0).unwrap(), Mode::Auto).mode);
-    assert_eq!(modes, [Mode::Serial, Mode::Graph, Mode::Graph]);
+    assert_eq!(modes, [Mode::Graph; 3]);
+    let gemm = Dag::open("graphs/gemm.toml").unwrap();
+    assert_eq!(decided(&gemm, Mode::Auto).mode, Mode::Graph);
+}
+
+#[test]
+fn submit_threads_get_more_streams_for_longer_tasks() {
+    let streams = [5.0, 25.0].map(|us| {
+        let dag = Pattern::Chains.build(32, 4, us).unwrap();
+        Plan::new(&dag, Options::from(Mode::Events).threads(8)).unwrap().inspect(&dag).unwrap().summary().streams
+    });
+    assert_eq!(streams, [8, 16]);
 }
 
 #[test]
