@@ -19,7 +19,7 @@ namespace stf = cuda::experimental::stf;
         exit(1);                                                             \
     }
 
-// As in peers.rs.
+// As in systems.rs.
 struct TaskSpec {
     double us;
     unsigned blocks, exclusive;
