@@ -10,7 +10,7 @@ use super::library::{self, Status, function_table};
 use super::memory::Memory;
 use super::{Current, Tidy};
 use crate::dag::{Gemm, Type};
-use crate::error::{DriverError, Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 function_table!(Cublas {
     fn cublasCreate_v2(handle: *mut Raw);
@@ -33,10 +33,7 @@ impl Cublas {
     }
 
     fn check(&self, status: Status) -> Result<()> {
-        status.or(|call, code| {
-            let name = library::status_name(&self.library, "cublasGetStatusName", code);
-            Error::from_driver(ErrorKind::Driver, DriverError { call, code, name })
-        })
+        status.named_by(&self.library, "cublasGetStatusName")
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use libloading::Library;
 
-use crate::error::{Error, Result};
+use crate::error::{DriverError, Error, ErrorKind, Result};
 
 /// What a call returned. Looking at it costs nothing unless it is turned into an error.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,14 @@ impl Status {
             Some(code) => Err(describe(self.call, code)),
             None => Err(Error::unavailable(format!("the installed library is too old: it has no {}", self.call))),
         }
+    }
+
+    /// For a library whose statuses are named by `function`, as for [`status_name`].
+    pub fn named_by(self, library: &Library, function: &str) -> Result<()> {
+        self.or(|call, code| {
+            let name = status_name(library, function, code);
+            Error::from_driver(ErrorKind::Driver, DriverError { call, code, name })
+        })
     }
 }
 
@@ -74,7 +82,7 @@ pub(crate) fn open(what: &str, files: &[&str]) -> Result<Library> {
 }
 
 /// The text that a library's `const char* name(int)` function gives for `code`.
-pub(crate) fn status_name(library: &Library, function: &str, code: i32) -> String {
+fn status_name(library: &Library, function: &str, code: i32) -> String {
     // SAFETY: callers name a function of this type, which returns null or a static string.
     let name = unsafe {
         let text = library.get::<unsafe extern "C" fn(i32) -> *const std::ffi::c_char>(function).map(|name| name(code));

@@ -8,7 +8,7 @@ use super::api::Raw;
 use super::library::{self, Status, function_table};
 use super::{Current, Tidy, while_nobody_captures};
 use crate::dag::Type;
-use crate::error::{DriverError, Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 /// `ncclUniqueId`.
 #[derive(Clone, Copy)]
@@ -33,10 +33,7 @@ impl Nccl {
     }
 
     fn check(&self, status: Status) -> Result<()> {
-        status.or(|call, code| {
-            let name = library::status_name(&self.library, "ncclGetErrorString", code);
-            Error::from_driver(ErrorKind::Driver, DriverError { call, code, name })
-        })
+        status.named_by(&self.library, "ncclGetErrorString")
     }
 }
 

@@ -10,7 +10,7 @@ use twox_hash::XxHash3_128;
 use super::api::Raw;
 use super::library::{self, Status, function_table};
 use super::text_before_nul;
-use crate::error::{DriverError, Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 /// The text of `<cudag.cuh>`, which defines `cudag_wait()`, for kernels that you compile yourself.
 pub const CUDA_HEADER: &str = include_str!("cudag.cuh");
@@ -104,10 +104,7 @@ fn write_cached(file: &Path, compiled: &Compiled) -> std::io::Result<()> {
 
 impl Nvrtc {
     fn check(&self, status: Status) -> Result<()> {
-        status.or(|call, code| {
-            let name = library::status_name(&self.library, "nvrtcGetErrorString", code);
-            Error::from_driver(ErrorKind::Driver, DriverError { call, code, name })
-        })
+        status.named_by(&self.library, "nvrtcGetErrorString")
     }
 
     fn run(&self, text: &str, name: &str, options: &[String]) -> Result<Compiled> {
