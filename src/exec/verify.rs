@@ -172,10 +172,10 @@ impl<'a> Verifier<'a> {
             for (id, bytes, _) in &unread {
                 scrambled[id.index()].bytes[bytes.clone()].iter_mut().for_each(|byte| *byte ^= JUNK);
             }
-            self.put(&scrambled)?;
+            self.replace(&expected, &scrambled)?;
             self.run(task)?;
             let mut found = self.contents()?;
-            self.put(&expected)?;
+            self.replace(&found, &expected)?;
             for (id, bytes, _) in unread.iter().filter(|(.., may_skip)| *may_skip) {
                 let [scrambled, expected] = [&scrambled, &expected].map(|contents| &contents[id.index()].bytes);
                 let found = &mut found[id.index()].bytes;
@@ -299,11 +299,12 @@ impl<'a> Verifier<'a> {
 
     fn rewind(&mut self) -> Result<()> {
         self.exec.restore(self.snapshot)?;
-        self.put(&self.first)
+        self.replace(&self.contents()?, &self.first)
     }
 
-    fn put(&self, contents: &Contents) -> Result<()> {
-        let (program, storage, now) = (&self.exec.program, &self.exec.storage, self.contents()?);
+    /// Gives the buffers, which hold `now`, these `contents`.
+    fn replace(&self, now: &Contents, contents: &Contents) -> Result<()> {
+        let (program, storage) = (&self.exec.program, &self.exec.storage);
         // Only what has changed is written, since other executables may be reading shared memory.
         for id in storage.buffers().filter(|id| now[id.index()] != contents[id.index()]) {
             // SAFETY: the range is a whole buffer, and nothing is in flight.
