@@ -267,8 +267,8 @@ impl Builder<'_, '_> {
             Some(Timer::Stamps | Timer::Events) => (false, Trigger::AtExit),
         };
         let (priority, is_settled) = (plan.priorities[task.index()], plan.settled[task.index()]);
-        let gating = self.enclosure.and_then(|enclosure| Some(Gating { is_settled, ..enclosure.gating? }));
-        let choices = LaunchChoices { priority, early, trigger, issuers: self.table.lanes.len(), gating };
+        let gating = self.enclosure.and_then(|enclosure| enclosure.gating);
+        let choices = LaunchChoices { priority, early, trigger, issuers: self.table.lanes.len(), gating, is_settled };
         let mut job = match plan.launches.of(task).cloned() {
             Some(launch) => {
                 let rewritten = RewrittenLaunch { launch, catalog: plan.catalog.clone() };

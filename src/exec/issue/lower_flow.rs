@@ -50,7 +50,7 @@ impl Lowering<'_> {
     pub(super) fn device_flow(&mut self, task: TaskId, on_device: &OnDevice, owner: [usize; 2]) -> Result<DeviceFlow> {
         let (program, plan, latch) = (self.program, self.plan, self.words.of(task));
         let op = flow::op_of(&program.dag, task);
-        let gating = Gating { latch, judged: on_device.judge.zip(op.flag), is_settled: false };
+        let gating = Gating { latch, judged: on_device.judge.zip(op.flag) };
         let fresh = plan.streams.len() + self.owners.len();
         let owner = *self.owners.entry(owner).or_insert(fresh);
         let (mut kinds, mut passes, mut links) = (Vec::new(), BTreeMap::new(), Links::default());

@@ -28,11 +28,14 @@ pub(crate) struct LaunchChoices {
     pub issuers: usize,
     /// Only for a rewritten launch.
     pub gating: Option<Gating>,
+    /// What a gated launch tests has its value before the launch can start.
+    pub is_settled: bool,
 }
 
 impl LaunchChoices {
     /// Those of a task that runs by itself.
-    pub const PLAIN: Self = Self { priority: 0, early: false, trigger: Trigger::AtExit, issuers: 1, gating: None };
+    pub const PLAIN: Self =
+        Self { priority: 0, early: false, trigger: Trigger::AtExit, issuers: 1, gating: None, is_settled: false };
 }
 
 pub(crate) enum Action {

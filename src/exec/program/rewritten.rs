@@ -20,8 +20,6 @@ pub(crate) struct Gating {
     pub latch: usize,
     /// The loop's judge, and its flag, which they then test in place of the latch.
     pub judged: Option<(TaskId, Region)>,
-    /// As for [`Latch`].
-    pub is_settled: bool,
 }
 
 #[derive(Clone)]
@@ -102,7 +100,7 @@ impl RewrittenLaunch {
     }
 
     fn latch(&self, program: &Program, binding: &Binding, choices: LaunchChoices) -> Option<Latch> {
-        let Gating { latch, judged, is_settled } = choices.gating?;
+        let (Gating { latch, judged }, is_settled) = (choices.gating?, choices.is_settled);
         let address = judged.map_or(latch, |(_, flag)| binding.span(&program.dag, flag).start);
         let is_judge = judged.is_some_and(|(judge, _)| judge == self.launch.tasks[0]);
         Some(Latch { address, is_settled, tally: is_judge.then_some(latch + steer::PASSES_OFFSET) })
