@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import cudag
-from cudag.torch import _internals
+from cudag.torch import _internals, _nodes
 
 
 def run(program):
@@ -74,3 +74,19 @@ def test_a_snapshot_of_a_pool_keeps_its_references():
     size = _internals.pool_bytes(tuple(pool))
     after = list(map(sys.getrefcount, pool))
     assert (size, after) == (0, before)
+
+
+def test_each_edge_keeps_its_kind_with_a_driver_that_gives_a_whole_call_the_firsts(monkeypatch):
+    early, graph = 0x10001, [(1, 2, 0), (2, 3, 0)]
+
+    def call(function, _graph, firsts, seconds, data, count):
+        for edge in zip(firsts, seconds, [data[0]] * count, strict=True):
+            (graph.append if "Add" in function else graph.remove)(edge)
+
+    monkeypatch.setattr(_nodes, "_call", call)
+    monkeypatch.setattr(_nodes.Nodes, "_edges", lambda _: list(graph))
+    nodes = _nodes.Nodes.__new__(_nodes.Nodes)
+    nodes._graph = 0
+    for wanted in [(1, 2, early), (1, 3, 0), (2, 4, 0), (4, 5, early)], [(1, 2, 0), (2, 3, early)], []:
+        nodes._connect(wanted)
+        assert graph == wanted
