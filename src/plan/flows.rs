@@ -6,7 +6,7 @@ use super::early::Waiter;
 use super::model::Plan;
 use super::script::{self, Piece};
 use super::seams::{self, Planned, Seam};
-use super::{Mode, Options};
+use super::{Mode, Options, paths};
 use crate::dag::model::{Count, Place, Region, TaskId};
 use crate::dag::{Body, Dag, FlowOp, StreamWork};
 use crate::rewrite::launches::Variant;
@@ -128,15 +128,27 @@ fn obstacle(dag: &Dag, id: TaskId) -> Option<HostReason> {
 
 /// Writes the script of each flow that the device decides, in a plan that has its launches.
 pub(super) fn unroll(dag: &Dag, plan: &mut Plan) {
+    let mut serial = None;
     for (id, flow) in dag.flows() {
         if let Some(known) = plan.flows.on_device(id) {
-            let on_device = lay_out(dag, plan, id, flow, known.seams.clone());
+            let serial = serial.get_or_insert_with(|| serial_kernels(dag, plan));
+            let mut on_device = OnDevice { seams: known.seams.clone(), ..lay_out(dag, plan, id, flow, serial) };
+            on_device.script = script::write(flow, &on_device, dag.reads_counter(id));
             plan.flows.0.insert(id, Ok(on_device));
         }
     }
 }
 
-fn lay_out(dag: &Dag, plan: &Plan, id: TaskId, flow: &FlowOp, seams: Option<Vec<Seam>>) -> OnDevice {
+/// For each node, the most kernels on a path to it that always run and cannot be launched early. No two of them overlap.
+fn serial_kernels(dag: &Dag, plan: &Plan) -> Vec<usize> {
+    let graph = &plan.graph;
+    let is_late = |task| plan.options.programmatic != Some(true) || plan.waiter(dag, task).is_none();
+    let counts = |node| !graph.is_hidden(node) && dag.is_steady_kernel(node) && is_late(node);
+    paths::longest(&graph.preds, graph.order.iter().map(|node| node.index()), |node| counts(TaskId::new(node)).into())
+}
+
+/// All but the seams and the script.
+fn lay_out(dag: &Dag, plan: &Plan, id: TaskId, flow: &FlowOp, serial: &[usize]) -> OnDevice {
     let [body, _] = Body::both(id);
     let working = dag.tasks_in(Some(body)).filter(|&task| dag.stream_work(task) != StreamWork::Nothing);
     let is_ours = |task| matches!(plan.waiter(dag, task), Some(Waiter::Builtin | Waiter::Rewritten));
@@ -151,16 +163,12 @@ fn lay_out(dag: &Dag, plan: &Plan, id: TaskId, flow: &FlowOp, seams: Option<Vec<
     };
     let launches = working.clone().filter(|&task| plan.launches.leader(task) == task).count();
     let passes = if can_unroll { passes_for(flow, launches) } else { 1 };
-    // A body has the first pass's launches, which count half since they may overlap. Each pass adds a steering kernel,
-    // and each but the first a conditional node.
-    let tested_passes = (script::LEAST_NODES + 1).saturating_sub(launches / 2).div_ceil(2).max(1) as u32;
-    let tested_passes = in_whole_swaps(flow, if is_innermost { tested_passes } else { 1 });
-    let reads_counter = dag.reads_counter(id);
+    let serial = paths::greatest(working.map(|task| serial[task.index()]));
+    let tested_passes = in_whole_swaps(flow, if is_innermost { tested_passes_for(launches, serial) } else { 1 });
     // A judge knows nothing of `times`, so it serves only in whole rounds.
     let has_rounds = passes > 1 && flow.times.and_then(Count::fixed).is_none_or(|times| times >= passes.into());
-    let judge = find_judge(dag, plan, body, flow).filter(|_| has_rounds && !reads_counter);
-    let on_device = OnDevice { passes, tested_passes, seamless, ungated, judge, seams, script: Vec::new() };
-    OnDevice { script: script::write(flow, &on_device, reads_counter), ..on_device }
+    let judge = find_judge(dag, plan, body, flow).filter(|_| has_rounds && !dag.reads_counter(id));
+    OnDevice { passes, tested_passes, seamless, ungated, judge, ..OnDevice::default() }
 }
 
 /// Every thread of a pass is to read the flag, so it must lie on the device, and at one address.
@@ -183,6 +191,12 @@ fn passes_for(flow: &FlowOp, launches: usize) -> u32 {
     const LAUNCHES: usize = 80;
     let wanted = (LAUNCHES / (launches + 1)).clamp(1, MOST_PASSES) as u64;
     in_whole_swaps(flow, flow.times.and_then(Count::fixed).map_or(wanted, |times| wanted.min(times.max(1))) as u32)
+}
+
+/// A body has the first pass's launches, which count half unless they are `serial`, since they may overlap. Each pass
+/// adds a steering kernel, and each but the first a conditional node.
+fn tested_passes_for(launches: usize, serial: usize) -> u32 {
+    (script::LEAST_NODES + 1).saturating_sub(serial.max(launches / 2)).div_ceil(2).max(1) as u32
 }
 
 /// The next round must find the swapped buffers where this one did.

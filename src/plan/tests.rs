@@ -3,7 +3,7 @@
 use super::model::{BlockId, Step, StreamRole, Work};
 use super::*;
 use crate::dag::model::{CallOp, Op, TaskId};
-use crate::{ContextSpec, TaskBuilder};
+use crate::{ContextSpec, Launch, Loop, Source, TaskBuilder};
 
 fn call(task: TaskBuilder<'_>, host: bool) -> TaskBuilder<'_> {
     task.operation(|_| Ok(Op::Call(Box::new(CallOp { name: None, body: None, host, stateful: !host }))))
@@ -293,4 +293,34 @@ fn library_calls_limit_a_graphs_streams_and_their_parameters_count_against_it() 
     };
     assert_eq!((calls(false).options.mode, calls(false).streams.len()), (Mode::Graph, 32));
     assert_eq!(calls(true).options.mode, Mode::Events);
+}
+
+#[test]
+fn passes_are_chained_only_where_a_bodys_kernels_are_few_or_may_overlap() {
+    let tested_passes = |kernels: usize, in_a_row: bool, may_be_early: bool| {
+        let mut dag = Dag::new();
+        let (flag, data) = (dag.buffer::<u32>("flag", 1), dag.buffer::<u32>("data", kernels));
+        let kernel = dag.kernel("k", Source::cuda(""));
+        let before = (0..20).map(|at| dag.task(format!("before{at}")).fill(data, 0).id()).last();
+        let body = |dag: &mut Dag| {
+            for at in 0..kernels {
+                let (task, part) = (dag.task(at.to_string()), if in_a_row { data } else { data.range(at..=at) });
+                if may_be_early {
+                    task.fill(part, 1);
+                } else {
+                    // SAFETY: it is never run.
+                    unsafe { task.launch(kernel, Launch::new(1, 1), (part.update(),)) };
+                }
+            }
+        };
+        dag.task("loop").after(before).repeat(Loop::new(100).while_set(flag), body);
+        let plan = |early| Plan::new(&dag, Options::from(Mode::Graph).programmatic(early)).unwrap();
+        [true, false].map(|early| plan(early).flows.0.into_values().flatten().next().unwrap().tested_passes)
+    };
+    assert_eq!(tested_passes(1, true, false), [4, 4]);
+    assert_eq!(tested_passes(6, true, false), [2, 2]);
+    assert_eq!(tested_passes(7, true, false), [1, 1]);
+    assert_eq!(tested_passes(7, false, false), [3, 3]);
+    assert_eq!(tested_passes(7, true, true), [3, 1]);
+    assert_eq!(tested_passes(14, false, true), [1, 1]);
 }

@@ -1,7 +1,6 @@
 //! Long runs, which are short on `sim`. `CUDAG_SOAK_PERCENT` scales them down on a GPU.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Barrier, Mutex};
+use std::sync::Barrier;
 use std::time::Instant;
 
 use cudag::{BufferSpec, ContextSpec, Dag, Loop, Mode, Options, Runtime};
@@ -66,19 +65,18 @@ fn ten_thousand_dags_with_loops_match_the_reference(runtime: &Runtime) -> Outcom
     Ok(())
 }
 
-/// Runs `work` on all threads but one. That one keeps another context busy, so that the GPU switches between them.
-fn beside_another_context(runtime: &Runtime, work: impl Fn(u64) -> Outcome + Sync) -> Outcome {
-    let (mut dag, working) = (Dag::new(), AtomicU64::new(THREADS - 1));
+/// Runs `work` on every thread while another context is kept busy, so that the GPU switches between them.
+fn beside_another_context(runtime: &Runtime, work: impl Fn(u64) -> Outcome + Send + Sync) -> Outcome {
+    let mut dag = Dag::new();
     let other = dag.context("other", ContextSpec::separate(0));
     dag.task("disturb").spin(100.0).context(other);
-    let other = Mutex::new(runtime.load(dag, Mode::Events)?);
-    on_every_thread(|thread| {
-        while thread == 0 && working.load(Ordering::Relaxed) > 0 {
-            run(&mut other.lock().unwrap(), 1)?;
+    let mut other = runtime.load(dag, Mode::Events)?;
+    std::thread::scope(|scope| {
+        let workers = scope.spawn(|| on_every_thread(work));
+        while !workers.is_finished() {
+            run(&mut other, 1)?;
         }
-        let outcome = if thread == 0 { return Ok(()) } else { work(thread) };
-        working.fetch_sub(1, Ordering::Relaxed);
-        outcome
+        workers.join().expect("a thread panicked")
     })
 }
 
@@ -92,15 +90,17 @@ fn the_shortest_loops_run_beside_other_work(runtime: &Runtime) -> Outcome {
         let add_one = |dag: &mut Dag| _ = add(dag, "add", one, total);
         let side_by_side =
             |dag: &mut Dag| (0..14).for_each(|at| _ = add(dag, &format!("{at}"), one, beside.range(at..=at)));
+        let in_a_row = |dag: &mut Dag| (0..7).for_each(|at| _ = add(dag, &format!("{at}"), one, total));
         let (task, spec) = (dag.task("loop"), Loop::new(many).counter(passes));
-        let (_, times, added) = match thread % 5 {
+        let (_, times, added) = match thread % 6 {
             0 => (task.repeat(spec, |_| ()), many, 0),
             1 => (task.repeat(spec.while_set(one), add_one), many, many),
             2 => (task.repeat(Loop::new(few).counter(passes), add_one), 15, 15),
             3 => (task.repeat(spec.while_set(one), side_by_side), many, 0),
+            4 => (task.repeat(spec.while_set(one), in_a_row), many, 7 * many),
             _ => (task.repeat(spec, |dag| _ = dag.task("never").branch(zero, add_one, |_| ())), many, 0),
         };
-        let mut exec = runtime.load(dag, Options::from(Mode::Graph).rewrite(thread % 5 == 2))?;
+        let mut exec = runtime.load(dag, Options::from(Mode::Graph).rewrite(thread % 6 == 2))?;
         exec.write(one, &[1])?;
         let runs = runs * (many / times);
         run(&mut exec, runs as usize)?;
