@@ -70,12 +70,12 @@ pub use dag::{
 pub use driver::compile::CUDA_HEADER;
 pub use driver::{Device, primitives};
 pub use exec::{
-    Batch, Call, Declared, DeclaredRange, Executable, Feeder, Finding, Host, Memory, Output, Outputs, OutsideEvent,
-    Pipeline, Run, Runtime, Stats, StreamState, Timing, Trial, View, Warning,
+    Batch, Call, Declared, DeclaredRange, Executable, Feeder, Finding, Host, Memory, NamedFile, Output, Outputs,
+    OutsideEvent, Pipeline, Run, Runtime, Stats, StreamState, Timing, Trial, View, Warning,
 };
 #[cfg(feature = "nccl")]
 pub use exec::{Communicator, Group, Reduce};
-pub use format::{Format, NamedFile, OutputFile, Pattern, Safetensors};
+pub use format::{Format, OutputFile, Pattern, Safetensors};
 pub use half;
 pub use petgraph;
 pub use plan::{Mode, Options, Plan, Streams, inspect};

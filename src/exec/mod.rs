@@ -20,6 +20,7 @@ pub(crate) mod study;
 mod tests;
 
 pub use api::executable::{Executable, Stats};
+pub use api::files::NamedFile;
 pub use api::interop::OutsideEvent;
 pub use api::pipeline::{Batch, Feeder, Output, Outputs, Pipeline};
 #[cfg(feature = "nccl")]

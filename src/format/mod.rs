@@ -9,7 +9,6 @@ mod embed;
 mod keys;
 mod limits;
 mod mistakes;
-mod named;
 mod npy;
 mod number;
 mod output;
@@ -25,7 +24,6 @@ mod write;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub use named::NamedFile;
 pub(crate) use number::typed_in;
 pub use output::OutputFile;
 pub use pattern::Pattern;

@@ -66,22 +66,54 @@ impl<'a> SearchPath<'a> {
         if names.any(|name| READ_OTHER_FILES.iter().any(|word| name.contains(word))) {
             return None;
         }
+        let mut hash = WideHasher::default();
+        self.visit(built_in, |file, contents| (file, contents).hash(&mut hash)).then(|| hash.finish_wide())
+    }
+
+    /// Shows `visit` each file that may be read, with its contents. It tells whether those were surely all.
+    pub fn visit(&self, built_in: &[Header], mut visit: impl FnMut(&Path, &[u8])) -> bool {
+        const MOST_BYTES: u64 = 256 << 20;
         let mut walk =
             Walk { search: self, built_in, names: HashSet::new(), files: HashSet::new(), pending: Vec::new() };
         self.preincluded().for_each(|name| walk.follow(name, Some(Path::new("."))));
-        walk.scan(self.source.text, None)?;
-        let mut hash = WideHasher::default();
+        let mut is_all = walk.scan(self.source.text, None);
         while let Some(file) = walk.pending.pop() {
-            let contents = std::fs::read(&file).ok()?;
-            (&file, &contents).hash(&mut hash);
-            let followed = walk.scan(&String::from_utf8_lossy(&contents), file.parent());
-            // The toolkit's macros name only its own headers, which change together with those that are hashed.
-            if followed.is_none() && !self.toolkit.iter().any(|folder| file.starts_with(folder)) {
-                return None;
-            }
+            let is_modest = file.metadata().is_ok_and(|about| about.len() <= MOST_BYTES);
+            let contents = is_modest.then(|| std::fs::read(&file).ok()).flatten();
+            is_all &= contents.is_some();
+            let contents = contents.unwrap_or_default();
+            visit(&file, &contents);
+            // The toolkit's macros name only its own headers, which change together with those that are seen.
+            is_all &= walk.scan(&String::from_utf8_lossy(&contents), file.parent())
+                || self.toolkit.iter().any(|folder| file.starts_with(folder));
         }
-        Some(hash.finish_wide())
+        is_all
     }
+}
+
+/// The headers that a source may read, but for the toolkit's and any that a macro names. It needs no NVRTC.
+pub(crate) fn users_headers(source: CudaSource<'_>) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    SearchPath::new(source, &[]).visit(&[], |file, _| files.extend(file.canonicalize()));
+    files
+}
+
+/// Names a header that was saved in a way which NVRTC does not read, if there is one.
+pub(super) fn encoding_advice(source: CudaSource<'_>) -> Option<String> {
+    let mut advice = None;
+    SearchPath::new(source, &[]).visit(&[], |file, contents| {
+        let cause = match contents {
+            [0xef, 0xbb, 0xbf, ..] => "begins with a byte-order mark",
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] => "is UTF-16 or UTF-32",
+            _ if contents.contains(&b'\r') && !contents.contains(&b'\n') => "ends its lines with CR alone",
+            _ => return,
+        };
+        let file = file.display();
+        advice.get_or_insert(format!(
+            "`{file}` {cause}, which NVRTC cannot read: save it as plain UTF-8, with LF or CRLF"
+        ));
+    });
+    advice
 }
 
 /// A search through the includes of includes.
@@ -97,12 +129,13 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Follows the includes of `text`, which lies in `folder`. `None` if a macro names one of them.
-    fn scan(&mut self, text: &str, folder: Option<&Path>) -> Option<()> {
-        let text = text.replace("\\\r\n", "").replace("\\\n", "");
+    /// Follows the includes of `text`, which lies in `folder`. It gives false if a macro names one of them.
+    fn scan(&mut self, text: &str, folder: Option<&Path>) -> bool {
+        const CONTINUED_LINES: [&str; 6] = ["\\\r\n", "\\\n", "\\\r", "??/\r\n", "??/\n", "??/\r"];
+        let text = CONTINUED_LINES.iter().fold(text.to_owned(), |text, end| text.replace(end, ""));
         let named = Vec::from_iter(includes(&text));
         named.iter().flatten().for_each(|name| self.follow(name, folder));
-        named.iter().all(Option::is_some).then_some(())
+        named.iter().all(Option::is_some)
     }
 
     fn follow(&mut self, name: &str, folder: Option<&Path>) {
@@ -129,12 +162,13 @@ impl Walk<'_> {
 
 /// The name in each `#include`, `#include_next` and `__has_include` of `text`, or `None` where a macro stands for it.
 fn includes(text: &str) -> impl Iterator<Item = Option<&str>> {
-    text.match_indices("include").filter_map(|(at, word)| {
-        let (before, after) = (text[..at].trim_end_matches([' ', '\t']), &text[at + word.len()..]);
+    let is_blank = |char: char| char != '\n' && (char.is_whitespace() || char.is_control());
+    text.match_indices("include").filter_map(move |(at, word)| {
+        let (before, after) = (text[..at].trim_end_matches(is_blank), &text[at + word.len()..]);
         let mut after = skip_blanks_and_comments(after.strip_prefix("_next").unwrap_or(after));
         if before.ends_with("__has_") {
             after = skip_blanks_and_comments(after.strip_prefix('(')?);
-        } else if !["#", "%:", "*/"].iter().any(|start| before.ends_with(start)) {
+        } else if !["#", "%:", "??=", "*/"].iter().any(|start| before.ends_with(start)) {
             return None;
         }
         let close = if after.starts_with('<') { '>' } else { '"' };
@@ -145,7 +179,7 @@ fn includes(text: &str) -> impl Iterator<Item = Option<&str>> {
 /// What follows the white space and the comments at the start of some CUDA C.
 fn skip_blanks_and_comments(mut code: &str) -> &str {
     loop {
-        code = code.trim_start();
+        code = code.trim_start_matches(|char: char| char.is_whitespace() || char.is_control());
         let end = if code.starts_with("//") {
             "\n"
         } else if code.starts_with("/*") {
@@ -160,6 +194,20 @@ fn skip_blanks_and_comments(mut code: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_spelling_of_an_include_is_followed() {
+        let root = tempfile::tempdir().unwrap();
+        let (path, header) = (root.path().join("k.cu"), root.path().canonicalize().unwrap().join("h.h"));
+        std::fs::write(&header, "").unwrap();
+        for start in
+            ["??=include", "%: include", "#\x0c\x0binclude\x0c", "#/**/include/**/", "#inc??/\nlude", "#in\\\rclude"]
+        {
+            let text = format!("#include MACRO\n{start}\"h.h\"");
+            let found = users_headers(CudaSource { text: &text, path: Some(&path), options: &[] });
+            assert_eq!(found, std::slice::from_ref(&header), "{start:?}");
+        }
+    }
 
     #[test]
     fn the_fingerprint_follows_each_way_of_reading_a_file_and_no_other_file() {

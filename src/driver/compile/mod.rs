@@ -17,11 +17,12 @@ use std::sync::Arc;
 
 pub(crate) use assemble::{assemble, assembler_options};
 pub use headers::CUDA_HEADER;
-use includes::SearchPath;
+pub(crate) use includes::users_headers;
+use includes::{SearchPath, encoding_advice};
 use nvrtc::{Compiler, Output, Request};
 
 use super::{Entries, Image};
-use crate::base::{ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Result};
 
 /// One translation unit of CUDA C.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -108,7 +109,10 @@ impl<'a> Unit<'a> {
             if let Some(output) = cached.as_deref().and_then(cache::read) {
                 return Ok(output);
             }
-            let output = self.compiler.run(request)?;
+            let output = self
+                .compiler
+                .run(request)
+                .map_err(|error| encoding_advice(self.source).into_iter().fold(error, Error::advise))?;
             // A header that changed meanwhile may have been read in either state.
             let unchanged = cached.filter(|file| self.cache_file(request).as_ref() == Some(file));
             if let Some(Err(error)) = unchanged.map(|file| cache::write(&file, &output)) {

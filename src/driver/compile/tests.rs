@@ -41,6 +41,26 @@ fn nvrtc_sees_a_changed_header_and_caches_each_version() {
 
 #[test]
 #[ignore = "needs NVRTC"]
+fn nvrtc_failing_on_how_a_header_was_saved_names_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, text) = (folder.path().join("k.cu"), "#include \"gain.h\"\n__global__ void f(int* x) { *x = GAIN; }");
+    let utf16 = Vec::from_iter("\u{feff}#define GAIN 1\n".encode_utf16().flat_map(u16::to_le_bytes));
+    for (contents, cause) in [
+        ("\u{feff}#define GAIN 1\n".as_bytes(), "gain.h` begins with a byte-order mark"),
+        (&utf16, "gain.h` is UTF-16"),
+        (b"// The gain.\r#define GAIN 1\r", "gain.h` ends its lines with CR alone"),
+    ] {
+        std::fs::write(folder.path().join("gain.h"), contents).unwrap();
+        // Some releases of NVRTC read some of these.
+        match compile(CudaSource { text, path: Some(&path), options: &[] }, HOPPER) {
+            Ok(compiled) => assert!(compiled.ptx.contains(".entry")),
+            Err(error) => assert!(error.to_string().contains(cause), "{error}"),
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
 fn nvrtc_prefers_the_users_own_header_to_a_stand_in() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("math.h"), "#define MINE 71003").unwrap();

@@ -2,6 +2,7 @@
 
 pub(crate) mod data;
 pub(crate) mod executable;
+pub(crate) mod files;
 pub(crate) mod interop;
 pub(crate) mod pipeline;
 mod raw;

@@ -1,11 +1,11 @@
 //! The files that a DAG takes its data and its code from.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::{folder_of, limits, text};
 use crate::dag::model::Code;
 use crate::dag::{Dag, Init};
+use crate::driver::compile::{CudaSource, users_headers};
 
 /// A file that a DAG was read from, or that loading it reads: see [`Dag::files`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,9 +42,9 @@ impl Dag {
         for source in self.kernels.iter().map(|decl| &decl.source) {
             // Many kernels may share one long text.
             if let Code::Cuda(text) = &source.code
-                && searched.insert((text.as_ptr(), &source.options))
+                && searched.insert((text.as_ptr(), &source.path, &source.options))
             {
-                code.extend(headers(text, source.path.as_deref().map_or(Path::new("."), folder_of), &source.options));
+                code.extend(users_headers(CudaSource { text, path: source.path.as_deref(), options: &source.options }));
             }
         }
         code.sort_unstable();
@@ -53,37 +53,4 @@ impl Dag {
             self.included_files.iter().map(|path| NamedFile { included: true, ..NamedFile::new(path.clone()) });
         inits.chain(code.into_iter().map(NamedFile::new)).chain(included).collect()
     }
-}
-
-/// Every file that `text`, which lies in `folder`, may include, whatever its `#if`s decide.
-fn headers(text: &str, folder: &Path, options: &[String]) -> HashSet<PathBuf> {
-    let values = |flags: [&'static str; 2]| {
-        let values = options.iter().filter_map(move |option| flags.iter().find_map(|flag| option.strip_prefix(flag)));
-        values.map(|value| value.trim_start_matches(['=', ' ']))
-    };
-    let given = values(["-I", "--include-path"]).flat_map(|given| [given.into(), folder.join(given)]);
-    let folders: Vec<PathBuf> = given.chain([folder.to_owned()]).collect();
-    let places = |name: &str, beside: &Path| {
-        let places = folders.iter().map(PathBuf::as_path).chain([beside]).map(|folder| folder.join(name));
-        Vec::from_iter(places.filter_map(|place| place.canonicalize().ok()).filter(|place| place.is_file()))
-    };
-    let first = included(text).chain(values(["-include", "--pre-include"]));
-    let (mut pending, mut found) = (Vec::from_iter(first.flat_map(|name| places(name, folder))), HashSet::new());
-    while let Some(header) = pending.pop() {
-        if found.insert(header.clone()) {
-            // The compiler reports a header that cannot be read.
-            let bytes = text::read_file(&header, limits::KERNEL_BYTES).unwrap_or_default();
-            pending
-                .extend(included(&String::from_utf8_lossy(&bytes)).flat_map(|name| places(name, folder_of(&header))));
-        }
-    }
-    found
-}
-
-/// The name in each `#include` line.
-fn included(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter_map(|line| {
-        let rest = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("include")?;
-        rest.trim_start().strip_prefix(['"', '<'])?.split(['"', '>']).next()
-    })
 }
