@@ -76,12 +76,14 @@ impl Outputs {
 
     /// For [`Dag::save`]. This may replace the graph file, since it holds the same graph.
     pub fn graph(&mut self, what: &str, path: &Path) -> Outcome {
-        if !matches!(extension(path).as_str(), "json" | "jsonc" | "toml") {
+        let found = extension(path);
+        let Some(kinds) = [&["json", "jsonc"][..], &["toml"]].into_iter().find(|kinds| kinds.contains(&&*found)) else {
             return Err(Failure::bad_input(format!(
                 "{what} must be a `.json` or `.toml` file, not {}",
                 path.display()
             )));
-        }
+        };
+        check_extension(what, path, kinds)?;
         self.claim(what, path, None).map(drop)
     }
 
@@ -111,19 +113,11 @@ impl Outputs {
         Ok(())
     }
 
-    /// A file with another kind's extension is not replaced: it may well be someone's data, named by a slip.
     fn check_kind(&self, what: &str, path: &Path, kinds: &[&str]) -> Outcome {
-        let (shown, found) = (path.display(), extension(path));
         if self.source == Some(resolve(path)) && path.is_file() {
-            return Err(Failure::bad_input(format!("{what} would overwrite the graph file, {shown}")));
-        } else if found.is_empty() || kinds.contains(&found.as_str()) {
-            return Ok(());
-        } else if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
-            let kinds = kinds.join("` or `.");
-            return Err(Failure::bad_input(format!("{what} would overwrite {shown}, which is not a `.{kinds}` file")));
+            return Err(Failure::bad_input(format!("{what} would overwrite the graph file, {}", path.display())));
         }
-        warn(&format!("{what} writes the `.{}` format, though {shown} ends in `.{found}`", kinds[0]));
-        Ok(())
+        check_extension(what, path, kinds)
     }
 
     fn claim(&mut self, what: &str, path: &Path, buffer: Option<&str>) -> Outcome<OutputFile> {
@@ -138,6 +132,21 @@ impl Outputs {
         self.claims.push(Claim { what: what.into(), path: path.into(), resolved, buffer: buffer.map(Into::into) });
         Ok(file)
     }
+}
+
+/// A file with another kind's extension is not replaced, even through a link: it may well be someone's data, named by a slip.
+fn check_extension(what: &str, path: &Path, kinds: &[&str]) -> Outcome {
+    let target = resolve(path);
+    // A path with no extension may be `/dev/stdout`, which leads wherever the shell sent it.
+    let mut names = [path, &target].into_iter().take_while(|name| !extension(name).is_empty());
+    let Some(other) = names.find(|name| !kinds.contains(&&*extension(name))) else { return Ok(()) };
+    let (shown, found) = (other.display(), extension(other));
+    if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+        let kinds = kinds.join("` or `.");
+        return Err(Failure::bad_input(format!("{what} would overwrite {shown}, which is not a `.{kinds}` file")));
+    }
+    warn(&format!("{what} writes the `.{}` format, though {shown} ends in `.{found}`", kinds[0]));
+    Ok(())
 }
 
 /// One spelling for a file, which need not exist yet, through any links.

@@ -119,14 +119,14 @@ fn no_output_replaces_a_file_that_the_command_reads() {
     for name in ["w.npy", "w.json", "w.svg", "w.html", "given.toml"] {
         Array::from(&[7u8][..]).save_npy(desk.path(name)).unwrap();
     }
-    desk.sh("mkdir inc && ln -s k.cu link.npy && echo '#include \"table\"' > k.cu").ok();
-    desk.sh("echo ' # include <deep>' > table && echo '// text' > inc/deep").ok();
+    desk.sh("mkdir inc && ln -s table link.npy && echo '#include \"table\"' > k.cu").ok();
+    desk.sh("echo ' # /**/ include <deep>' > table && touch inc/first && echo '// text' > inc/deep").ok();
     let buffer = |file: &str| json!({"type": "u8", "len": 1, "init": {"npy": file}});
     let buffers = json!({
         "w": buffer("w.npy"), "j": buffer("w.json"), "s": buffer("w.svg"), "h": buffer("w.html"),
         "o": {"type": "u8", "len": 1},
     });
-    let kernels = json!({"k": {"file": "k.cu", "options": ["-Iinc"]}});
+    let kernels = json!({"k": {"file": "k.cu", "options": ["--include-path", "inc", "-include", "first"]}});
     desk.write("g.json", json!({"buffers": buffers, "kernels": kernels, "tasks": []}));
     let contents = || desk.sh("cksum w.* given.toml k.cu table inc/deep").ok();
     let before = contents();
@@ -142,6 +142,7 @@ fn no_output_replaces_a_file_that_the_command_reads() {
         ("run g.json --output o=link.npy", "kernel code"),
         ("run g.json --output o=table", "kernel code"),
         ("run g.json --trace inc/deep", "kernel code"),
+        ("run g.json --trace inc/first", "kernel code"),
     ] {
         desk.sh(&format!("cudag {command}")).fails(2, "would overwrite").fails(2, role);
     }
@@ -161,6 +162,17 @@ fn an_extension_that_belies_the_format_gets_a_warning() {
         desk.sh(&format!("cudag {flags} g.toml")).fails(0, warning);
     }
     assert!(!desk.sh("cudag run g.toml --output c=c.NPY --trace /dev/null").stderr.contains("warning"));
+}
+
+#[test]
+fn a_link_does_not_hide_the_extension_of_the_file_that_would_be_replaced() {
+    let desk = Desk::new();
+    desk.write("g.toml", "tasks = []");
+    desk.sh("echo notes > notes.txt && ln -s g.toml link.json && ln -s notes.txt link.svg").ok();
+    desk.sh("cudag convert g.toml link.json").fails(2, "g.toml, which is not a `.json` or `.jsonc` file");
+    desk.sh("cudag plan g.toml -o link.svg").fails(2, "notes.txt, which is not a");
+    assert_eq!([desk.read("g.toml"), desk.read("notes.txt")], ["tasks = []", "notes\n"]);
+    desk.sh("ln -s g.toml link.toml && cudag convert g.toml link.toml && cudag check g.toml").ok();
 }
 
 #[test]
