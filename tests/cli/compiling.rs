@@ -37,6 +37,17 @@ fn a_launch_that_does_not_fit_its_kernel_is_refused_only_when_compiling() {
 }
 
 #[test]
+fn a_ptx_file_may_be_utf_16_or_end_in_a_nul() {
+    let desk = Desk::new();
+    let utf16 = Vec::from_iter(format!("\u{feff}{PTX}\n").encode_utf16().flat_map(u16::to_le_bytes));
+    for contents in [utf16, format!("{PTX}\0").into_bytes()] {
+        std::fs::write(desk.path("k.ptx"), contents).unwrap();
+        write_graph(&desk, json!({"file": "k.ptx"}), 1, &[json!([])]);
+        desk.sh("cudag check g.json --compile").fails(2, "it takes 3 arguments");
+    }
+}
+
+#[test]
 fn wrong_arguments_are_warned_of_once_by_check_and_at_load() {
     let (desk, x) = (Desk::new(), json!({"read": "x"}));
     let lists = [

@@ -45,7 +45,9 @@ impl Files {
         let source = match kind.as_str() {
             "cu" => Source::cuda(&decode(bytes)?),
             // NVRTC hands PTX over with a closing NUL, and many programs save that too.
-            "ptx" => Source::ptx(&decode(bytes.strip_suffix(&[0]).unwrap_or(&bytes).to_vec())?),
+            "ptx" => Source::ptx(&decode(
+                bytes.strip_suffix(&[0]).filter(|text| !text.contains(&0)).unwrap_or(&bytes).to_vec(),
+            )?),
             _ => Source::binary(&bytes),
         };
         let source = Source { path: Some(path.clone()), ..source };
