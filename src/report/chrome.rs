@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::trace::Bar;
 use super::{Trace, basis};
+use crate::base::escape;
 
 impl Trace {
     /// Chrome trace JSON, which Perfetto opens: a thread for each lane, and a flow arrow for each event edge.
@@ -35,7 +36,7 @@ impl Trace {
         };
         let flows = self.arrows.iter().zip(1..).flat_map(|(&(from, to), id)| [flow("s", id, from), flow("f", id, to)]);
         let events: Vec<_> =
-            [process].into_iter().chain(lanes).chain(slices).chain(flows).map(|e| e.to_string()).collect();
+            [process].into_iter().chain(lanes).chain(slices).chain(flows).map(|e| escape(&e.to_string())).collect();
         format!("{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
     }
 

@@ -72,7 +72,8 @@ impl Comparison {
             return String::new();
         }
         // With no `<` in it, nothing in the data can end the element or open a comment.
-        let data = json!({"basis": basis(self.measured), "charts": charts}).to_string().replace('<', "\\u003c");
+        let data = json!({"basis": basis(self.measured), "charts": charts}).to_string();
+        let data = crate::base::escape(&data).replace('<', "\\u003c");
         let (frame, script) = (include_str!("timelines.html"), include_str!("page.js"));
         format!("{frame}<script id=\"data\" type=\"application/json\">{data}</script>\n<script>\n{script}</script>\n")
     }

@@ -1,8 +1,10 @@
 //! Users' text in HTML, SVG and DOT, where it must stay text.
 
-/// Control characters, and the two others that XML forbids, become U+FFFD.
+use crate::base::is_hidden;
+
+/// Control characters, changes of writing direction, and the two others that XML forbids, become U+FFFD.
 pub(super) fn visible(text: &str) -> String {
-    let hidden = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    let hidden = |c: char| is_hidden(c) || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.replace(hidden, "\u{fffd}")
 }
 

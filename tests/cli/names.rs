@@ -22,6 +22,19 @@ fn control_characters_do_not_reach_the_terminal() {
 }
 
 #[test]
+fn no_file_holds_a_control_character_or_a_change_of_direction() {
+    let (desk, name) = (Desk::new(), "a\u{202e}b\u{9b}c");
+    desk.diamond("g.json", [name, "left", "right", "end"]);
+    desk.sh("cudag plan g.json -o g.svg -o g.dot && cudag run g.json --trace t.json").ok();
+    desk.sh("cudag compare g.json --report r.html").ok();
+    for file in ["g.svg", "g.dot", "t.json", "r.html"] {
+        assert!(!desk.read(file).contains(['\u{202e}', '\u{9b}']), "{file}");
+    }
+    let trace: Value = serde_json::from_str(&desk.read("t.json")).unwrap();
+    assert!(trace["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == name));
+}
+
+#[test]
 fn markup_in_names_stays_text() {
     let desk = Desk::new();
     desk.diamond("g.json", HOSTILE_NAMES);
