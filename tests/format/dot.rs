@@ -107,6 +107,14 @@ fn what_only_looks_like_an_arrow_or_a_quote_gets_a_note() {
 }
 
 #[test]
+fn strict_gets_a_note_where_graphviz_might_merge_edges_that_differ() {
+    let has_note = |text| Dag::parse(text, Format::Dot).unwrap().description().unwrap().contains("`strict`");
+    assert!(has_note("strict digraph { a -> b; a -> b [style=invis] }"));
+    assert!(has_note("strict digraph { a -> b [dir=back] }"));
+    assert!(!has_note("strict digraph { a -> b; a -> b }") && !has_note("digraph { a -> b [dir=back] }"));
+}
+
+#[test]
 fn large_groups_meet_at_a_join() {
     let group = |prefix: &str| String::from_iter((0..500).map(|at| format!("{prefix}{at} ")));
     let (a, b) = (group("a"), group("b"));

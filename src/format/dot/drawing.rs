@@ -19,6 +19,8 @@ pub(super) struct Drawing<'a> {
     /// Outermost subgraphs by label.
     pub clusters: HashMap<Cow<'a, str>, u32>,
     pub invisible_edges: usize,
+    pub has_backward_edges: bool,
+    pub is_strict: bool,
     /// The first unquoted name with a character that looks like syntax: its place, and that character.
     pub lookalike: Option<(usize, char)>,
 }

@@ -42,6 +42,10 @@ pub(super) fn dag(text: &str, mistakes: &mut Mistakes) -> Result<Dag, Mistake> {
     if drawing.invisible_edges > 0 {
         notes += &format!(" Invisible edges ({}) are left out.", drawing.invisible_edges);
     }
+    if drawing.is_strict && (drawing.invisible_edges > 0 || drawing.has_backward_edges) {
+        notes +=
+            " `strict` is not followed: where an edge is drawn again, each drawing keeps its own `style` and `dir`.";
+    }
     let joins = drawing.nodes.iter().filter(|node| node.is_join).count();
     if joins > 0 {
         notes += &format!(" Added joins ({joins}) stand for the edges between large groups of nodes.");

@@ -12,12 +12,13 @@ use crate::format::mistakes::Mistake;
 
 pub(super) fn drawing(text: &str) -> Result<Drawing<'_>, Mistake> {
     let mut tokens = Tokens::new(text)?;
-    tokens.eat("strict")?;
+    let is_strict = tokens.eat("strict")?;
     if tokens.is_at("graph") {
         return Err(Mistake::new(tokens.at, "the edges of a `graph` have no direction; use `digraph` and `->`"));
     }
     tokens.expect("digraph")?;
     let mut drawing = Drawing::default();
+    drawing.is_strict = is_strict;
     drawing.name = if tokens.is_at("{") { None } else { Some(tokens.name()?) };
     let mut parser = Parser {
         tokens,
@@ -241,6 +242,7 @@ impl<'a> Parser<'a> {
             }
             let (tails, heads) = (self.members(&sides[0]), self.members(&sides[1]));
             let (tails, heads) = if style.backwards == Some(true) { (heads, tails) } else { (tails, heads) };
+            self.drawing.has_backward_edges |= style.backwards == Some(true);
             self.drawing.connect(&tails, &heads, at)?;
         }
         Ok(())
