@@ -53,9 +53,14 @@ pub(super) fn launches(
 fn classes(dag: &Dag, graph: &Graph, mode: Mode, catalog: &Catalog, flows: &Flows) -> Vec<usize> {
     /// Nodes and edges visited, past which the remaining blockers are not told apart, and nothing behind them merges.
     const EXACT_WORK: usize = 1 << 25;
-    let mut class = vec![0; graph.len()];
-    for (segment, members) in segments::split(dag, graph, mode, flows).members.iter().enumerate() {
+    let segments = segments::split(dag, graph, mode, flows).members;
+    let (mut class, mut classes) = (vec![0; graph.len()], segments.len());
+    for (segment, members) in segments.iter().enumerate() {
         members.iter().for_each(|node| class[node.index()] = segment);
+    }
+    let in_company = Vec::from_iter(segments.into_iter().filter(|members| members.len() > 1).flatten());
+    if in_company.is_empty() {
+        return class;
     }
     let blocks = |&task: &TaskId| {
         let is_opaque = dag[task].is_foreign() && catalog.understood(task).is_none();
@@ -71,11 +76,11 @@ fn classes(dag: &Dag, graph: &Graph, mode: Mode, catalog: &Catalog, flows: &Flow
             behind[node] |= graph.preds.of(node).fold(0, |set, pred| set | behind[pred]);
         }
         let mut numbers = HashMap::new();
-        for (node, class) in class.iter_mut().enumerate() {
-            let (fresh, set) =
-                (numbers.len(), if is_exact || behind[node] == 0 { behind[node] } else { node as u64 + 1 });
-            *class = *numbers.entry((*class, set)).or_insert(fresh);
+        for node in in_company.iter().map(|node| node.index()).filter(|&node| behind[node] != 0) {
+            let (fresh, set) = (classes + numbers.len(), if is_exact { behind[node] } else { node as u64 });
+            class[node] = *numbers.entry((class[node], set)).or_insert(fresh);
         }
+        classes += numbers.len();
     }
     class
 }

@@ -96,9 +96,10 @@ impl Machine {
     pub fn query(&mut self, point: Point) -> Result<bool> {
         let most = self.timeline.backlog() / 2 + 1;
         for _ in 0..self.timeline.rng.usize(..=most) {
-            if !self.timeline.has_run(point) {
-                self.step();
+            if self.timeline.has_run(point) {
+                break;
             }
+            self.step();
         }
         if self.timeline.has_run(point) {
             self.synchronize(point).map(|()| true)
