@@ -1,6 +1,6 @@
 //! Everything that can be wrong with a DAG's declarations, short of a cycle.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::model::*;
 use super::{Dag, Init, Nesting, limits, validate_flow};
@@ -110,7 +110,8 @@ pub(super) fn problems(dag: &Dag, nesting: &Nesting, home: Space) -> Vec<Problem
     check.names(dag.tasks.iter().map(|decl| &decl.name), |at| Subject::Task(TaskId::new(at)));
     (0..dag.contexts.len()).for_each(|at| check.context(ContextId::new(at)));
     (0..dag.buffers.len()).for_each(|at| check.buffer(BufferId::new(at)));
-    (0..dag.kernels.len()).for_each(|at| check.kernel(KernelId::new(at)));
+    let mut has_nul = HashMap::new();
+    (0..dag.kernels.len()).for_each(|at| check.kernel(KernelId::new(at), &mut has_nul));
     check.problems.extend(super::symbols::problems(dag));
     dag.task_ids().for_each(|id| check.task(id));
     check.problems.extend(validate_flow::problems(dag, nesting));
@@ -193,15 +194,17 @@ impl Check<'_> {
         self.fail("init", format!("{has}, and the buffer {ty} {sizes:?}"));
     }
 
-    fn kernel(&mut self, id: KernelId) {
+    /// Many kernels may share one long text, so `has_nul` keeps the answer for each by its address.
+    fn kernel(&mut self, id: KernelId, has_nul: &mut HashMap<*const u8, bool>) {
         self.subject = Subject::Kernel(id);
         let KernelDecl { name, source } = &self.dag[id];
         if !source.options.is_empty() && !matches!(source.code, Code::Cuda(_)) {
             self.fail("options", "only CUDA C takes compiler options");
         }
         let code = if let Code::Cuda(text) | Code::Ptx(text) = &source.code { &**text } else { "" };
-        let mut texts = source.options.iter().chain(&source.entry).map(String::as_str).chain([name.as_str(), code]);
-        if texts.any(|text| text.contains('\0')) {
+        let mut texts = source.options.iter().chain(&source.entry).map(String::as_str).chain([name.as_str()]);
+        if *has_nul.entry(code.as_ptr()).or_insert_with(|| code.contains('\0')) || texts.any(|text| text.contains('\0'))
+        {
             self.fail("source", "its name, code or options hold a NUL character");
         }
     }

@@ -1,6 +1,7 @@
 //! The kernels that a module has, and finding one by the name that its source gave it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
@@ -10,6 +11,8 @@ use crate::base::{Error, Result, list_names, suggest};
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Entries {
     symbols: BTreeSet<String>,
+    /// The symbols again, by their [source names](source_name) less the spaces.
+    by_name: OnceLock<BTreeMap<String, Vec<String>>>,
     /// For each C++ name that the compiler was asked for, its symbol, or else the compiler's objection.
     pub(super) lowered: BTreeMap<String, Result<String, String>>,
 }
@@ -30,11 +33,17 @@ impl Entries {
         if let Some(symbol) = self.symbols.get(entry) {
             return Ok(symbol);
         }
-        let wanted = entry.replace(' ', "");
-        match Vec::from_iter(self.symbols.iter().filter(|symbol| source_name(symbol).replace(' ', "") == wanted))[..] {
+        let by_name = self.by_name.get_or_init(|| {
+            let mut by_name = BTreeMap::<_, Vec<_>>::new();
+            for symbol in &self.symbols {
+                by_name.entry(source_name(symbol).replace(' ', "")).or_default().push(symbol.clone());
+            }
+            by_name
+        });
+        match by_name.get(&entry.replace(' ', "")).map_or(&[][..], Vec::as_slice) {
             [] => Err(self.missing(entry)),
             [symbol] => Ok(symbol),
-            ref several => Err(Error::invalid(format!(
+            several => Err(Error::invalid(format!(
                 "its code has several functions `{}`; give one of their symbols as the entry: {}",
                 entry.escape_debug(),
                 list_names(&Vec::from_iter(several.iter().map(|symbol| symbol.escape_debug().to_string())))

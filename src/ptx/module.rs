@@ -104,10 +104,8 @@ impl Module {
         Ok(module)
     }
 
-    /// The names of its entries, in order.
-    pub fn entries(&self) -> impl Iterator<Item = &str> {
-        let functions = self.items.iter().filter_map(|item| item.function.as_ref());
-        functions.filter(|function| function.is_entry && function.body.is_some()).map(|entry| self.token(entry.name))
+    pub fn has_entry(&self, name: &str) -> bool {
+        self.entry(name).is_some()
     }
 
     /// `None` where it has no such entry, or a parameter's size is not known.

@@ -129,7 +129,7 @@ fn parameters_are_those_of_the_named_entry_and_not_of_comments() {
     let module = Module::read(text.into()).unwrap();
     let counts = ["add", "add_all", "bare", "ad"].map(|entry| module.params(entry).map(|params| params.len()));
     assert_eq!(counts, [Some(2), Some(1), Some(0), None]);
-    assert_eq!(Vec::from_iter(module.entries()), ["add_all", "add", "bare"]);
+    assert_eq!(["add", "add_all", "bare", "ad"].map(|entry| module.has_entry(entry)), [true, true, true, false]);
 }
 
 #[test]

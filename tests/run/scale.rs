@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cudag::report::{Settings, compare};
-use cudag::{BufferSpec, Dag, Mode, Options, Plan, Runtime};
+use cudag::{BufferSpec, Dag, Mode, Options, Plan, Runtime, Source};
 
 use crate::support::{Outcome, in_child, modes, run};
 
@@ -180,7 +180,16 @@ fn uncapturable_spins_around_a_join_are_each_a_segment(many: usize) -> Outcome {
     Ok(())
 }
 
+fn many_kernels_are_found_in_one_module_by_their_cpp_names(many: usize) -> Outcome {
+    let entries = String::from_iter((0..many).map(|at| format!(".visible .entry _Z5k{at:04}v() {{ ret; }}\n")));
+    let (mut dag, source) = (Dag::new(), Source::ptx(&format!(".version 7.0\n.target sm_70\n{entries}")));
+    (0..many).for_each(|at| _ = dag.kernel(format!("k{at:04}"), source.clone()));
+    assert_eq!(dag.check_compiled((9, 0))?.len(), 0);
+    Ok(())
+}
+
 grow_linearly!(
+    many_kernels_are_found_in_one_module_by_their_cpp_names,
     uncapturable_spins_around_a_join_are_each_a_segment,
     a_graph_has_no_edge_for_each_pair_around_a_join,
     many_spins_load_behind_one_wide_join,

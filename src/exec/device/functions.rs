@@ -29,7 +29,7 @@ impl Functions {
             let mut check = || {
                 check_arguments_fit(dag, launch, contexts.get(task.context).device())?;
                 if let Entry::Vacant(entry) = functions.kernels.entry((launch.kernel, task.context)) {
-                    entry.insert(modules.kernel(kernel, task.context, contexts)?);
+                    entry.insert(modules.kernel(launch.kernel, task.context, contexts)?);
                 }
                 functions.check(dag, task, launch)?;
                 functions.check_residency(dag, contexts, task, &params)
@@ -37,7 +37,7 @@ impl Functions {
             check().map_err(|error| error.at(format_args!("kernel `{}`", kernel.name)).in_task(&task.name))?;
         }
         for (id, symbol) in dag.symbols() {
-            let kernel = modules.kernel(&dag[symbol.kernel], dag[id].context, contexts);
+            let kernel = modules.kernel(symbol.kernel, dag[id].context, contexts);
             let found = kernel.and_then(|kernel| functions.variables.find(dag, id, symbol, &kernel));
             found.map_err(|error| error.at(format_args!("buffer `{}`", dag[id].name)))?;
         }
@@ -50,7 +50,7 @@ impl Functions {
             (HashSet::<_>::from_iter(self.kernels.keys().map(|key| key.0)), Modules::new(dag));
         for id in (0..dag.kernels.len()).map(KernelId::new).filter(|id| !launched.contains(id)) {
             let named = |error: Error| error.at(format_args!("kernel `{}`", dag[id].name));
-            modules.kernel(&dag[id], None, contexts).map_err(named)?;
+            modules.kernel(id, None, contexts).map_err(named)?;
         }
         Ok(())
     }

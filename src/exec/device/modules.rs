@@ -1,14 +1,14 @@
 //! From a declared kernel to a loaded function: compiling its code, and sharing modules between kernels.
 
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::CudaFunction;
 
 use super::contexts::Contexts;
 use crate::base::{Error, Result};
-use crate::dag::model::{Code, ContextId, KernelDecl};
+use crate::dag::model::{Code, ContextId, KernelDecl, KernelId};
 use crate::dag::{Dag, Source};
 use crate::driver::compile::{Compiled, CudaSource, compile_entries};
 use crate::driver::{Context, Entries, Function, Image, Module, cuda};
@@ -76,6 +76,15 @@ enum ModuleCode<'a> {
     Finished(Image<'a>),
 }
 
+impl ModuleCode<'_> {
+    fn address(self) -> *const u8 {
+        match self {
+            Self::Cuda(CudaSource { text, .. }) | Self::Finished(Image::Ptx(text)) => text.as_ptr(),
+            Self::Finished(Image::Binary(bytes)) => bytes.as_ptr(),
+        }
+    }
+}
+
 /// Code that is ready to load on one kind of GPU, any number of times.
 struct Built {
     /// `None` unless it was CUDA C, and has been compiled.
@@ -89,53 +98,68 @@ struct Built {
 /// included copy of a DAG has a module of its own.
 #[derive(PartialEq, Eq, Hash)]
 struct Instance<'a> {
-    code: ModuleCode<'a>,
+    unit: usize,
     context: Option<ContextId>,
     included_as: &'a str,
 }
 
+/// One of a DAG's distinct codes.
+struct Unit<'a> {
+    code: ModuleCode<'a>,
+    /// Those of all the kernels that it is to be compiled for.
+    entries: Vec<&'a str>,
+    /// One of its variables is a buffer.
+    has_symbols: bool,
+}
+
 /// What has been compiled and loaded so far for one DAG.
 pub(super) struct Modules<'a> {
-    /// By compute capability too.
-    built: HashMap<(ModuleCode<'a>, (u32, u32)), Built>,
+    dag: &'a Dag,
+    units: Vec<Unit<'a>>,
+    /// For each kernel; `None` for the caller's own function.
+    unit_of: Vec<Option<usize>>,
+    /// By unit and compute capability.
+    built: HashMap<(usize, (u32, u32)), Built>,
     loaded: HashMap<Instance<'a>, Arc<dyn Module>>,
-    /// The code of which some variable is a buffer.
-    with_symbols: HashSet<ModuleCode<'a>>,
-    /// The entries of all the kernels that each source is to be compiled for.
-    wanted: HashMap<CudaSource<'a>, Vec<&'a str>>,
 }
 
 impl<'a> Modules<'a> {
     pub fn new(dag: &'a Dag) -> Self {
-        let mut wanted = HashMap::<_, Vec<_>>::new();
-        for kernel in &dag.kernels {
-            if let Some(ModuleCode::Cuda(source)) = module_code(&kernel.source) {
-                wanted.entry(source).or_default().push(entry_of(kernel));
+        // Many kernels may share one long text, which is then hashed once.
+        let (mut units, mut by_address, mut by_contents) = (Vec::new(), HashMap::new(), HashMap::new());
+        let mut unit_for = |kernel: &'a KernelDecl| {
+            let (code, Source { path, options, .. }) = (module_code(&kernel.source)?, &kernel.source);
+            let known = by_address.entry((code.address(), path, options));
+            let unit = *known.or_insert_with(|| *by_contents.entry(code).or_insert(units.len()));
+            if unit == units.len() {
+                units.push(Unit { code, entries: Vec::new(), has_symbols: false });
             }
+            units[unit].entries.push(entry_of(kernel));
+            Some(unit)
+        };
+        let unit_of = Vec::from_iter(dag.kernels.iter().map(&mut unit_for));
+        for unit in dag.symbols().filter_map(|(_, symbol)| unit_of[symbol.kernel.index()]) {
+            units[unit].has_symbols = true;
         }
-        let with_symbols = dag.symbols().filter_map(|(_, symbol)| module_code(&dag[symbol.kernel].source)).collect();
-        Self { built: HashMap::new(), loaded: HashMap::new(), with_symbols, wanted }
+        Self { dag, units, unit_of, built: HashMap::new(), loaded: HashMap::new() }
     }
 
-    pub fn kernel(
-        &mut self,
-        kernel: &'a KernelDecl,
-        id: Option<ContextId>,
-        contexts: &Contexts,
-    ) -> Result<LoadedKernel> {
+    pub fn kernel(&mut self, kernel: KernelId, id: Option<ContextId>, contexts: &Contexts) -> Result<LoadedKernel> {
+        let (unit, kernel) = (self.unit_of[kernel.index()], &self.dag[kernel]);
         let (entry, context) = (entry_of(kernel), contexts.get(id).clone());
-        let Some(code) = module_code(&kernel.source) else { return adopt(&kernel.source, id, context) };
-        let built = match self.built.entry((code, context.device().compute_capability)) {
+        let Some(unit) = unit else { return adopt(&kernel.source, id, context) };
+        let Unit { code, ref entries, has_symbols } = self.units[unit];
+        let built = match self.built.entry((unit, context.device().compute_capability)) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(build(code, &self.wanted, &*context)?),
+            Entry::Vacant(place) => place.insert(build(code, entries, &*context)?),
         };
         let (image, without_ptx) = match (code, &built.compiled) {
             (ModuleCode::Finished(image), _) => (image, KernelText::Hidden),
             (ModuleCode::Cuda(_), Some(compiled)) => (compiled.image(), KernelText::Hidden),
             (ModuleCode::Cuda(_), None) => (Image::Ptx(""), KernelText::NotCompiled),
         };
-        let included_as = if self.with_symbols.contains(&code) { &kernel.source.included_as } else { "" };
-        let module = match self.loaded.entry(Instance { code, context: id, included_as }) {
+        let included_as = if has_symbols { &kernel.source.included_as } else { "" };
+        let module = match self.loaded.entry(Instance { unit, context: id, included_as }) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(context.load(image)?),
         };
@@ -173,17 +197,13 @@ fn adopt(source: &Source, id: Option<ContextId>, context: Arc<dyn Context>) -> R
     Ok(LoadedKernel { function, text: KernelText::Hidden, module: None, syncs_grid: false })
 }
 
-fn build<'a>(
-    code: ModuleCode<'a>,
-    wanted: &HashMap<CudaSource<'a>, Vec<&str>>,
-    context: &dyn Context,
-) -> Result<Built> {
+fn build(code: ModuleCode<'_>, entries: &[&str], context: &dyn Context) -> Result<Built> {
     // `sim` runs no code, and must work where there is no NVRTC.
     let simulated = context.device().simulated;
     Ok(match code {
         ModuleCode::Cuda(_) if simulated => Built { compiled: None, ptx: None, entries: None },
         ModuleCode::Cuda(source) => {
-            let compiled = compile_entries(source, &wanted[&source], context.device().compute_capability)?;
+            let compiled = compile_entries(source, entries, context.device().compute_capability)?;
             Built {
                 ptx: Some(Ptx::new(compiled.ptx.clone(), !compiled.cubin.is_empty())),
                 entries: Some(compiled.entries.clone()),

@@ -199,7 +199,7 @@ fn why_untouched(dag: &Dag, launch: &LaunchOp) -> Option<&'static str> {
 fn describe(code: &mut Code, module: &Arc<Module>, entry: &str, nvrtc_options: Option<&Vec<String>>) {
     let header = module.header;
     code.may_trigger = module.may_trigger(entry);
-    code.reads_stale = module.entries().any(|name| name == entry).then(|| module.may_read_stale(entry));
+    code.reads_stale = module.has_entry(entry).then(|| module.may_read_stale(entry));
     code.assembler = Some(match nvrtc_options {
         Some(options) => {
             // NVRTC writes the header itself.
