@@ -224,4 +224,4 @@ int cuGraphLaunch(struct Graph* graph) {
     return 0;
 }
 int cuGraphDestroy(struct Graph* graph) { free(graph); return 0; }
-SUCCEEDS(cuGraphUpload) SUCCEEDS(cuGraphExecDestroy)
+SUCCEEDS(cuGraphExecDestroy)

@@ -109,6 +109,23 @@ fn the_shortest_loops_run_beside_other_work(runtime: &Runtime) -> Outcome {
     })
 }
 
+/// This hangs or faults if graphs are uploaded ahead of their first launch.
+fn wide_graphs_run_as_soon_as_they_are_loaded(runtime: &Runtime) -> Outcome {
+    let (loads, _ballast) = (count(runtime, 1, 40)?, ballast(runtime)?);
+    let checksum = |mode: Mode| -> Outcome<_> {
+        let mut dag = Dag::new();
+        let firsts: Vec<_> = (0..40).map(|at| dag.task(format!("first{at}")).spin(1.0).id()).collect();
+        let join = dag.task("join").after(firsts).id();
+        (0..10).for_each(|at| _ = dag.task(format!("second{at}")).spin(1.0).after([join]));
+        let mut exec = runtime.load(dag, mode)?;
+        Ok(run(&mut exec, 1).and_then(|()| exec.checksum())?)
+    };
+    let expected = checksum(Mode::Serial)?;
+    beside_another_context(runtime, |_| {
+        (0..loads).try_for_each(|_| checksum(Mode::Graph).map(|found| assert_eq!(found, expected)))
+    })
+}
+
 fn graphs_with_loops_are_replaced_while_they_run(runtime: &Runtime) -> Outcome {
     const LEN: u32 = 4;
     let (runs, times) = (count(runtime, 4, 300)? as u32, by_driver(runtime, 3, 200));
@@ -206,6 +223,7 @@ tests! {
         ten_thousand_random_dags_give_no_wrong_checksum,
         ten_thousand_dags_with_loops_match_the_reference,
         the_shortest_loops_run_beside_other_work,
+        wide_graphs_run_as_soon_as_they_are_loaded,
         graphs_with_loops_are_replaced_while_they_run,
         eight_threads_capture_and_run_at_once;
     apart: a_thousand_loads_and_drops_leave_device_memory_flat, a_million_batches_leave_memory_and_events_flat;

@@ -69,7 +69,10 @@ pub(super) struct GpuGraph {
 }
 
 impl GpuGraph {
-    /// Instantiates and uploads `graph`. Only with `ranked` do its kernels' priorities count.
+    /// Instantiates `graph`. Only with `ranked` do its kernels' priorities count.
+    ///
+    /// Its first launch uploads it. After `cuGraphUpload` on a time-sliced GPU, driver 580 hangs or faults in a wide
+    /// graph's first launch, even if the upload's stream has been synchronized.
     ///
     /// # Safety
     ///
@@ -87,8 +90,6 @@ impl GpuGraph {
         }
         // SAFETY: as the caller promises.
         let exec = unsafe { graph.instantiate_with(if ranked { USE_NODE_PRIORITY } else { 0 })? };
-        // SAFETY: both handles are live. Uploading runs nothing, and takes that cost out of the first launch.
-        unsafe { cu!(cuGraphUpload(exec.raw, head.raw()))? };
         Ok(Self { exec, nodes: OnceCell::new(), allocating_nodes })
     }
 

@@ -97,7 +97,6 @@ function_table!(Api {
     fn cuGraphMemsetNodeGetParams(node: Raw, memset: *mut MemsetNode);
     fn cuGraphInstantiateWithFlags(exec: *mut Raw, graph: Raw, flags: u64);
     fn cuGraphExecDestroy(exec: Raw);
-    fn cuGraphUpload(exec: Raw, stream: Raw);
     fn cuGraphLaunch(exec: Raw, stream: Raw);
     fn cuGraphExecKernelNodeSetParams_v2(exec: Raw, node: Raw, kernel: *const KernelNode);
     fn cuGraphExecMemcpyNodeSetParams(exec: Raw, node: Raw, copy: *const Copy3d, context: Raw);

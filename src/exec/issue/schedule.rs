@@ -200,7 +200,7 @@ impl Schedule {
 }
 
 impl Drop for Schedule {
-    /// Its runs have ended. This waits for what loading has enqueued, such as the upload of a graph.
+    /// Its runs have ended. This waits for what loading has enqueued, such as in making a library's state.
     fn drop(&mut self) {
         self.streams().for_each(|stream| drop(stream.synchronize()));
     }
