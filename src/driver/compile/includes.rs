@@ -132,7 +132,9 @@ impl Walk<'_> {
     /// Follows the includes of `text`, which lies in `folder`. It gives false if a macro names one of them.
     fn scan(&mut self, text: &str, folder: Option<&Path>) -> bool {
         const CONTINUED_LINES: [&str; 6] = ["\\\r\n", "\\\n", "\\\r", "??/\r\n", "??/\n", "??/\r"];
-        let text = CONTINUED_LINES.iter().fold(text.to_owned(), |text, end| text.replace(end, ""));
+        // Most never occur, and `contains` tells so several times faster than `replace`.
+        let join = |text: String, end: &str| if text.contains(end) { text.replace(end, "") } else { text };
+        let text = CONTINUED_LINES.into_iter().fold(text.to_owned(), join);
         let named = Vec::from_iter(includes(&text));
         named.iter().flatten().for_each(|name| self.follow(name, folder));
         named.iter().all(Option::is_some)
