@@ -121,14 +121,18 @@ fn no_output_replaces_a_file_that_the_command_reads() {
     }
     desk.sh("mkdir inc && ln -s table link.npy && echo '#include \"table\"' > k.cu").ok();
     desk.sh("echo ' # /**/ include <deep>' > table && touch inc/first && echo '// text' > inc/deep").ok();
+    desk.sh("mkdir other && echo '// text' > other/deep && ln -s k.cu kernel.npy").ok();
     let buffer = |file: &str| json!({"type": "u8", "len": 1, "init": {"npy": file}});
     let buffers = json!({
         "w": buffer("w.npy"), "j": buffer("w.json"), "s": buffer("w.svg"), "h": buffer("w.html"),
         "o": {"type": "u8", "len": 1},
     });
-    let kernels = json!({"k": {"file": "k.cu", "options": ["--include-path", "inc", "-include", "first"]}});
+    let kernels = json!({
+        "k": {"file": "k.cu", "options": ["--include-path", "inc", "-include", "first"]},
+        "joined": {"file": "k.cu", "options": ["-Iother"]},
+    });
     desk.write("g.json", json!({"buffers": buffers, "kernels": kernels, "tasks": []}));
-    let contents = || desk.sh("cksum w.* given.toml k.cu table inc/deep").ok();
+    let contents = || desk.sh("cksum w.* given.toml k.cu table inc/* other/deep").ok();
     let before = contents();
     for (command, role) in [
         ("run g.json --output o=./w.npy", "the `init` of `w`"),
@@ -143,6 +147,8 @@ fn no_output_replaces_a_file_that_the_command_reads() {
         ("run g.json --output o=table", "kernel code"),
         ("run g.json --trace inc/deep", "kernel code"),
         ("run g.json --trace inc/first", "kernel code"),
+        ("run g.json --trace other/deep", "kernel code"),
+        ("run g.json --output o=kernel.npy", "k.cu, which is not a `.npy` file"),
     ] {
         desk.sh(&format!("cudag {command}")).fails(2, "would overwrite").fails(2, role);
     }
